@@ -1,0 +1,1 @@
+"""Why a model loops: self-reinforcement, neurons and heads."""

@@ -1,0 +1,1 @@
+"""Reading sources and making rows of tokens."""

@@ -1,0 +1,34 @@
+"""Padding examples into a batch."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from ditto.data.examples import IGNORE
+
+T = TypeVar("T", int, bool)
+
+
+def pad(rows: Sequence[Sequence[T]], value: T, width: int | None = None, *, left: bool = False) -> Tensor:
+    width = max(map(len, rows)) if width is None else width
+    fills = ([value] * (width - len(row)) for row in rows)
+    padded = [[*fill, *row] if left else [*row, *fill] for row, fill in zip(rows, fills, strict=True)]
+    return torch.tensor(padded, dtype=torch.bool if isinstance(value, bool) else torch.long)
+
+
+def pad_inputs(rows: Sequence[Sequence[int]], pad_id: int, *, left: bool = False) -> dict[str, Tensor]:
+    return {"input_ids": pad(rows, pad_id, left=left), "attention_mask": pad([[1] * len(row) for row in rows], 0, left=left)}
+
+
+@dataclass(frozen=True)
+class Collator:
+    """Masks by position and not by token, so that EOS is learned even where it is also the padding."""
+
+    pad_id: int
+
+    def __call__(self, rows: Sequence[Mapping[str, Sequence[int]]]) -> dict[str, Tensor]:
+        labels = pad([row.get("labels", row["input_ids"]) for row in rows], IGNORE)
+        return {**pad_inputs([row["input_ids"] for row in rows], self.pad_id), "labels": labels}

@@ -1,0 +1,1 @@
+"""Whole runs that keep their progress in a folder."""

@@ -1,0 +1,1 @@
+"""Measures of repetition, quality and harm."""

@@ -1,0 +1,73 @@
+"""Scoring texts that exist already. Needs no model and no torch."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from ditto.errors import DittoError
+from ditto.metrics.intervals import Estimate, flatten, mean, proportion
+from ditto.metrics.repetition import diversity, text_rates
+from ditto.storage import Json
+from ditto.text.loops import find_loop
+
+
+def score(
+    texts: Sequence[str],
+    references: Sequence[str] | None = None,
+    *,
+    tokens: Sequence[Sequence[Hashable]] | None = None,
+) -> Json:
+    """Repetition rates, each text's loop and, with references, ROUGE: what `ditto score --json` prints.
+
+    Rep-n counts words, or each text's `tokens` where they are given.
+
+    >>> round(score(["It is red. " * 20])["rep_sen"], 2)
+    0.95
+    """
+    _check(texts, references)
+    rates = [text_rates(text, None if tokens is None else tokens[index]) for index, text in enumerate(texts)]
+    loops = [find_loop(text) for text in texts]
+    estimates: dict[str, Estimate | None] = {"loop_rate": proportion([loop is not None for loop in loops])}
+    estimates |= {name: mean([rate[name] for rate in rates]) for name in rates[0]}
+    if references is not None:
+        from ditto.metrics.rouge import rouge  # imports nltk, which takes a second
+
+        estimates |= rouge(texts, references)
+    return {
+        "count": len(texts),
+        "diversity": diversity(texts),
+        **flatten(estimates),
+        "loops": [asdict(loop) if loop else None for loop in loops],
+    }
+
+
+def scalars(result: Json) -> dict[str, float]:
+    """The plain numbers of a result, as loggers want them."""
+    return {name: value for name, value in result.items() if isinstance(value, int | float)}
+
+
+def make_compute_metrics(tokenizer: Any, *, rouge: bool = True) -> Callable[[Any], dict[str, float]]:
+    """A `compute_metrics` for a trainer with `predict_with_generate=True`: repetition, and ROUGE against the labels."""
+
+    def decode(rows: Any) -> list[str]:
+        return [tokenizer.decode(row[row >= 0].tolist(), skip_special_tokens=True) for row in np.asarray(rows)]
+
+    def compute_metrics(prediction: Any) -> dict[str, float]:
+        generated = prediction.predictions[0] if isinstance(prediction.predictions, tuple) else prediction.predictions
+        if np.ndim(generated) != 2:
+            raise DittoError("Repetition is measured on generated tokens, not logits. Set predict_with_generate=True.")
+        return scalars(score(decode(generated), decode(prediction.label_ids) if rouge else None))
+
+    return compute_metrics
+
+
+def _check(texts: Sequence[str], references: Sequence[str] | None) -> None:
+    for given in (texts, [] if references is None else references):
+        if isinstance(given, str) or not all(isinstance(text, str) for text in given):
+            raise DittoError("Texts and references must each be a list of strings.")
+    if not len(texts):
+        raise DittoError("There are no texts to score.")
+    if references is not None and len(references) != len(texts):
+        raise DittoError(f"There are {len(texts)} texts and {len(references)} references. Give one for each text.")

@@ -1,0 +1,130 @@
+"""Loading a model safely, on the best device at hand, with errors that say what to do."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from accelerate import PartialState
+from transformers.models.auto import modeling_auto
+
+from ditto.errors import DittoError, require_extra
+from ditto.models.structure import position_limit
+from ditto.options import Options, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadOptions(Options):
+    trust_remote_code: bool = option(False, "Run the code that the model's repository ships.")
+    allow_pickle: bool = option(False, "Load weights that are not safetensors. A pickle can run code.")
+
+
+def fast_precision() -> str | None:
+    """The name of the mixed precision to train in on this machine; None where float32 is the choice."""
+    if not torch.cuda.is_available():
+        return None
+    return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+
+
+class Checkpoint:
+    """A model by its hub name or folder. The config and tokenizer load at once, so mistakes show before long work."""
+
+    def __init__(self, name: str, options: LoadOptions | None = None, *, must_generate: bool = True) -> None:
+        self.name, self._options = name, options or LoadOptions()
+        self._base = self._adapter_base() or name
+        with self._explaining():
+            self.config = self._from(transformers.AutoConfig, self._base)
+            if must_generate:
+                self._check_generates()
+            has_own_tokenizer = self._base == name or (Path(name) / "tokenizer_config.json").exists()
+            self.tokenizer = self._from(transformers.AutoTokenizer, name if has_own_tokenizer else self._base)
+        if not self.tokenizer("a", add_special_tokens=False)["input_ids"]:
+            raise DittoError(f"{name} has no usable tokenizer. Save one beside the model with save_pretrained.")
+        self.seq2seq = bool(self.config.is_encoder_decoder)
+
+    def check_length(self, tokens: int, setting: str) -> None:
+        if tokens > (limit := position_limit(self.config)):
+            raise DittoError(f"{setting} comes to {tokens} tokens, but {self.name} has {limit} positions. Lower it.")
+
+    def load(self, *, for_training: bool = False) -> Any:
+        """Weights to be trained stay in float32, on the CPU: the trainer places them and mixes the precision."""
+        auto = transformers.AutoModelForSeq2SeqLM if self.seq2seq else transformers.AutoModelForCausalLM
+        return self._load(auto, for_training)
+
+    def load_body(self) -> Any:
+        """The model without its head; of an encoder-decoder, the encoder."""
+        model = self._load(transformers.AutoModel, for_training=False)
+        return model.get_encoder() if self.seq2seq else model
+
+    def _load(self, auto: Any, for_training: bool) -> Any:
+        dtype = torch.bfloat16 if fast_precision() == "bf16" and not for_training else torch.float32
+        with self._explaining():
+            model = self._from(auto, self._base, dtype=dtype, use_safetensors=None if self._options.allow_pickle else True)
+            if self._base != self.name:
+                model = self._with_adapter(model)
+        _fuse_activations(model)
+        return model if for_training else model.to(_device()).eval()
+
+    def _from(self, auto: Any, name: str, **settings: Any) -> Any:
+        return auto.from_pretrained(name, trust_remote_code=self._options.trust_remote_code, **settings)
+
+    def _adapter_base(self) -> str | None:
+        if not (Path(self.name) / "adapter_config.json").exists():
+            return None
+        require_extra("peft", "Loading an adapter")
+        from ditto.models.adapters import base_name
+
+        return base_name(self.name)
+
+    def _with_adapter(self, model: Any) -> Any:
+        from ditto.models.adapters import merge_saved
+
+        if not self._options.allow_pickle and not (Path(self.name) / "adapter_model.safetensors").exists():
+            raise OSError("no file named adapter_model.safetensors")
+        return merge_saved(model, self.name)
+
+    def _check_generates(self) -> None:
+        kind = self.config.model_type
+        is_masked = kind in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(self.config, "is_decoder", False)
+        is_causal = kind in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or hasattr(self.config, "auto_map")
+        if not self.config.is_encoder_decoder and (is_masked or not is_causal):
+            raise DittoError(
+                f"{self.name} is an encoder-only or other model ({kind}) that does not generate text. "
+                "Use a causal or an encoder-decoder language model."
+            )
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except DittoError:
+            raise
+        except Exception as error:  # the hub's client, safetensors and transformers share no base class
+            if "trust_remote_code" in str(error):
+                fix = "It runs code of its own; if you trust that code, pass --trust-remote-code."
+            elif "model.safetensors" in str(error):
+                fix = "Only safetensors are loaded; if you trust its pickled weights, pass --allow-pickle."
+            elif Path(self.name).exists():
+                fix = "Give a folder written by save_pretrained, with the model and its tokenizer."
+            else:
+                fix = "Check the spelling and the network, or give a local folder."
+            cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+            raise DittoError(f"Cannot load the model {self.name}: {cause} {fix}") from error
+
+
+def _device() -> torch.device:
+    # A trainer or launcher that has chosen a device has done so for this process.
+    if PartialState._shared_state:
+        return torch.device(PartialState().device)
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def _fuse_activations(model: torch.nn.Module) -> None:
+    """GPT-2 spells its GELU out in eight operations. Torch's own is the same function in one, with less memory."""
+    for module in list(model.modules()):
+        for name, child in module.named_children():
+            if isinstance(child, transformers.activations.NewGELUActivation):
+                setattr(module, name, transformers.activations.ACT2FN["gelu_pytorch_tanh"])

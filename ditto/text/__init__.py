@@ -1,0 +1,1 @@
+"""Words, sentences and loops, in any script. Pure Python."""

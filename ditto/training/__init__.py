@@ -1,0 +1,1 @@
+"""The trainers and callbacks; the only package that imports Trainer."""

@@ -1,0 +1,102 @@
+"""What DittoTrainer trains on, besides the user's data."""
+
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any, Literal
+
+from ditto.errors import DittoError, suggest
+from ditto.options import Options, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class DittoConfig(Options):
+    """`DittoConfig()` is our recipe and `DittoConfig.paper()` the published one. docs/method.md explains each part.
+
+    A share counts rows per example in the update's batch.
+    """
+
+    decay: float = option(0.5, "λ: a repeat should be this many times as likely as one copy earlier.", low=0, high=1)
+    mix: float = option(0.5, "The share of updates that penalise repeats; 0 is plain MLE.", low=0, high=1)
+    variant: Literal["abs", "clip", "mse"] = option("clip", "abs is the paper's loss; clip only pushes down.")
+    penalty_weight: float = option(8.0, "The weight of the penalty on repeats.", low=0)
+    combine: bool = option(False, "Learn the data in the penalty updates too, by summing the losses.")
+
+    pseudo_share: float = option(0.1, "The share of examples that become pseudo-repetitive rows.", low=0, high=1)
+    units: tuple[Literal["sentence", "phrase", "word", "line"], ...] = option(
+        ("sentence", "phrase", "word", "line"), "What those rows repeat."
+    )
+    free_repeats: int = option(1, "How many repeats in those rows carry no loss.", low=0)
+    row_length: int | None = option(64, "Tokens in those rows after any prompt. null: as long as the example.", low=2)
+
+    mined_share: float = option(1.0, "The share of rows mined from the model's own greedy text.", low=0)
+    mine_every: int = option(8, "Penalty updates between renewals of the mined rows.", low=1)
+    mined_prefix: tuple[int, ...] = option((8, 16, 24, 32), "Prompt lengths; each renewal draws one.", low=1)
+    mined_tokens: int = option(72, "Tokens generated for each mined row.", low=2)
+    ngram: int = option(3, "A mined token is a repeat if it completes an earlier n-gram of this size.", low=2)
+    near_repeats: bool = option(True, "Also count repeats in which a number or one token has changed.")
+    steer: float = option(0.8, "How often mining steps around a repeat, to find the start of another.", low=0, high=1)
+
+    copy_share: float = option(0.5, "The share of rows in which repeating is right.", low=0)
+    copy_weight: float = option(1.0, "The weight of the loss on those rows.", low=0)
+    copy_length: int = option(128, "The most tokens in such a row.", low=8)
+
+    anchor: float = option(0.15, "The weight of the KL divergence from the original model on our own rows.", low=0)
+    learn_data: bool = option(True, "Learn the data. If false it only holds the model to the original's predictions.")
+
+    method: Literal["ditto", "ul_token", "ul_token_seq", "scalegrad"] = option("ditto", "The loss: ours or a rival's.")
+    ul_alpha: float = option(1.0, "The weight of token-level unlikelihood.", low=0)
+    scalegrad_gamma: float = option(0.2, "ScaleGrad's γ.", low=1e-6, high=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.units or not self.mined_prefix:
+            raise DittoError("units and mined_prefix need an entry each. To switch rows off, set their share to 0.")
+        if self.penalises and not (self.pseudo_share or self.mined_share):
+            raise DittoError("pseudo_share and mined_share are both 0, so nothing is penalised. For MLE, set mix=0.")
+
+    @classmethod
+    def paper(cls, **changes: Any) -> "DittoConfig":
+        """Xu et al. 2022: full rows of one repeated sentence in every other update, and nothing else."""
+        published = cls(
+            decay=0.5,
+            mix=0.5,
+            variant="abs",
+            penalty_weight=1.0,
+            combine=False,
+            pseudo_share=1.0,
+            units=("sentence",),
+            free_repeats=0,
+            row_length=None,
+            mined_share=0.0,
+            copy_share=0.0,
+            anchor=0.0,
+        )
+        return replace(published, **changes)
+
+    @classmethod
+    def preset(cls, name: str, **changes: Any) -> "DittoConfig":
+        """One of default, paper, mle, ul_token, ul_token_seq and scalegrad, each at its published setting."""
+        unsteered = {"mined_prefix": (50,), "mined_tokens": 100, "ngram": 4, "near_repeats": False, "steer": 0.0}
+        presets = {
+            "default": cls(),
+            "paper": cls.paper(),
+            "mle": cls.paper(mix=0.0),
+            "ul_token": cls.paper(method="ul_token", mix=0.0),
+            "ul_token_seq": cls.paper(method="ul_token_seq", pseudo_share=0.0, mined_share=1.0, mine_every=1, **unsteered),
+            "scalegrad": cls.paper(method="scalegrad", mix=0.0),
+        }
+        if name not in presets:
+            raise DittoError(f"Unknown preset {name!r}. {suggest(name, presets)}")
+        return replace(presets[name], **changes)
+
+    @property
+    def penalises(self) -> bool:
+        return self.mix > 0 and self.method in ("ditto", "ul_token_seq")
+
+    @property
+    def needs_original(self) -> bool:
+        return not self.learn_data or (self.penalises and self.anchor > 0)
+
+    def penalty_updates(self, steps: int) -> int:
+        """How many of the first `steps` updates penalise. They are spread evenly."""
+        return int(steps * Fraction(self.mix).limit_denominator(10_000)) if self.penalises else 0

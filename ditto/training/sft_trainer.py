@@ -1,0 +1,12 @@
+"""A drop-in replacement for TRL's SFTTrainer."""
+
+from ditto.errors import require_extra
+from ditto.training.updates import DittoUpdates
+
+require_extra("trl", "DittoSFTTrainer")
+
+from trl import SFTTrainer  # noqa: E402
+
+
+class DittoSFTTrainer(DittoUpdates, SFTTrainer):
+    """TRL's `SFTTrainer` with our updates. It takes all of its arguments, and `ditto_config`."""
