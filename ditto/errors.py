@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from importlib.util import find_spec
 
 _EXTRA_OF_MODULE = {"wandb_workspaces": "wandb"}
+_MOST_LISTED = 30
 
 
 class DittoError(ValueError):
@@ -22,4 +23,4 @@ def suggest(name: str, known: Iterable[str]) -> str:
     names = sorted(known)
     if nearest := get_close_matches(name, names, n=1):
         return f"Did you mean {nearest[0]!r}?"
-    return f"Choose from: {', '.join(names)}."
+    return f"Choose from: {', '.join(names)}." if len(names) <= _MOST_LISTED else ""

@@ -29,6 +29,12 @@ def to_json(content: Json) -> str:
     return json.dumps(_finite({"version": FORMAT_VERSION, **content}), ensure_ascii=False)
 
 
+def plain(content: Json) -> Json:
+    """As it would be read back: tuples are lists."""
+    read_back: Json = json.loads(json.dumps(content))
+    return read_back
+
+
 def save(path: Path, content: Json) -> None:
     write_atomically(path, to_json(content) + "\n")
 

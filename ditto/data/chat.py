@@ -30,7 +30,9 @@ def encode_chat(messages: Sequence[Message], vocabulary: Vocabulary) -> Example:
         first = next((at for at, (_, stop) in enumerate(offsets) if stop > start), len(tokens))
         after = next((at for at, (begin, _) in enumerate(offsets) if begin >= end), len(tokens))
         # Templates may put white space between the answer and the end of the turn.
-        closing = next((at for at in range(after, min(after + 3, len(tokens))) if tokens[at] in vocabulary.special), None)
+        closing = next(
+            (at for at in range(after, min(after + 3, len(tokens))) if tokens[at] in vocabulary.special), None
+        )
         stop = after if closing is None else closing + 1
         learned[first:stop] = [True] * (stop - first)
     return Example(tokens, learned)

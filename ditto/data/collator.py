@@ -20,7 +20,10 @@ def pad(rows: Sequence[Sequence[T]], value: T, width: int | None = None, *, left
 
 
 def pad_inputs(rows: Sequence[Sequence[int]], pad_id: int, *, left: bool = False) -> dict[str, Tensor]:
-    return {"input_ids": pad(rows, pad_id, left=left), "attention_mask": pad([[1] * len(row) for row in rows], 0, left=left)}
+    return {
+        "input_ids": pad(rows, pad_id, left=left),
+        "attention_mask": pad([[1] * len(row) for row in rows], 0, left=left),
+    }
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,9 @@ def recurring_name(material: Material) -> str:
     frames = ["This is told by {}.", "Later {} was named.", "They wrote about {} again.", "Nobody forgot {}."]
     material.rng.shuffle(frames)
     sentences = material.passage(2)
-    return " ".join([frames[0].format(name), sentences[0], frames[1].format(name), sentences[1], frames[2].format(name)])
+    return " ".join(
+        [frames[0].format(name), sentences[0], frames[1].format(name), sentences[1], frames[2].format(name)]
+    )
 
 
 def item_list(material: Material) -> str:
@@ -124,7 +126,11 @@ def json_records(material: Material) -> str:
 def markup(material: Material) -> str:
     tag = material.word()
     field, record = material.rng.choice(
-        [("<{0}>{1}</{0}>", f"<{tag}>{{}}</{tag}>"), (' {0}="{1}"', f"<{tag}{{}} />"), ("{0} = {1}\n", f"[{tag}]\n{{}}")]
+        [
+            ("<{0}>{1}</{0}>", f"<{tag}>{{}}</{tag}>"),
+            (' {0}="{1}"', f"<{tag}{{}} />"),
+            ("{0} = {1}\n", f"[{tag}]\n{{}}"),
+        ]
     )
     records = material.records(material.rng.randint(3, 6))
     return "\n".join(record.format("".join(field.format(*pair) for pair in row.items())) for row in records)
@@ -150,7 +156,19 @@ def code(material: Material) -> str:
 
 
 # Quotations look most like loops, so they come most often.
-FORMS = (quotation, quotation, quotation, repeat_request, recurring_name, item_list, table, json_records, markup, code, code)
+FORMS = (
+    quotation,
+    quotation,
+    quotation,
+    repeat_request,
+    recurring_name,
+    item_list,
+    table,
+    json_records,
+    markup,
+    code,
+    code,
+)
 
 
 def copy_text(sentences: Sequence[str], rng: Random) -> str:

@@ -26,7 +26,9 @@ def copy_row(sentences: Sequence[str], vocabulary: Vocabulary, length: int, rng:
     if vocabulary.answer_header and rng.random() < _CHAT_SHARE:
         cut = text.rfind(" ", 0, rng.randint(0, len(text) // 2)) + 1
         request = [{"role": "user", "content": f"Continue this:\n{text[:cut]}"}]
-        prompt = vocabulary.encode(vocabulary.tokenizer.apply_chat_template(request, tokenize=False, add_generation_prompt=True))
+        prompt = vocabulary.encode(
+            vocabulary.tokenizer.apply_chat_template(request, tokenize=False, add_generation_prompt=True)
+        )
         text = text[cut:]
     else:
         prompt = vocabulary.opening

@@ -1,12 +1,15 @@
 """Tokenised examples, and rows: the common form of everything that is trained on besides the user's batch."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
+from ditto.errors import DittoError
+
 IGNORE = -100
 NO_COPY = -1
+_MOST_TEXT_TOKENS = 512
 
 
 @dataclass(frozen=True)
@@ -66,5 +69,13 @@ def examples_in_batch(batch: Mapping[str, Any], seq2seq: bool) -> Iterator[Examp
             learned = [row_labels[at] != IGNORE for at in real[start:end]]
             if any(learned):
                 # Collators mask an example's first label because nothing predicts it. That makes it no prompt.
-                learned[0] = learned[0] or learned[1]
+                learned[0] = any(learned[:2])
                 yield Example([row[at] for at in real[start:end]], learned)
+
+
+def examples_of_texts(texts: Sequence[str], tokenizer: Any, limit: int, seq2seq: bool) -> list[Example]:
+    """Plain texts, cut to `limit` tokens. An encoder-decoder model reads each as its source too."""
+    if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
+        raise DittoError("The texts must be a list of strings.")
+    rows = (tokenizer(text, truncation=True, max_length=min(limit, _MOST_TEXT_TOKENS))["input_ids"] for text in texts)
+    return [Example(row, [True] * len(row), row if seq2seq else None) for row in rows if row]

@@ -8,7 +8,9 @@ from ditto.data.examples import Example, Prompt
 from ditto.data.vocabulary import Vocabulary
 
 
-def evaluation_prompts(examples: Iterable[Example], vocabulary: Vocabulary, count: int, prefix: int, new: int) -> list[Prompt]:
+def evaluation_prompts(
+    examples: Iterable[Example], vocabulary: Vocabulary, count: int, prefix: int, new: int
+) -> list[Prompt]:
     """A text's first `prefix` tokens, a conversation up to its last answer, or an article."""
 
     def cut(example: Example) -> Prompt | None:

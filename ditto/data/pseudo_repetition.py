@@ -25,7 +25,9 @@ class RepeatableText:
 
     def __init__(self, example: Example, vocabulary: Vocabulary) -> None:
         self.example, self._vocabulary = example, vocabulary
-        self._pieces = {span: vocabulary.pieces(example.tokens[span.start : span.stop]) for span in vocabulary.spans(example)}
+        self._pieces = {
+            span: vocabulary.pieces(example.tokens[span.start : span.stop]) for span in vocabulary.spans(example)
+        }
         self._sentences: list[_Unit] = []
         self.sentences: list[str] = []
         for span, pieces in self._pieces.items():

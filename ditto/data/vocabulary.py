@@ -29,7 +29,9 @@ class Vocabulary:
 
     def decode(self, tokens: Sequence[int], *, keep_special: bool = False) -> str:
         return str(
-            self.tokenizer.decode(list(tokens), skip_special_tokens=not keep_special, clean_up_tokenization_spaces=False)
+            self.tokenizer.decode(
+                list(tokens), skip_special_tokens=not keep_special, clean_up_tokenization_spaces=False
+            )
         )
 
     def pieces(self, tokens: Sequence[int]) -> list[str]:
@@ -73,7 +75,9 @@ class Vocabulary:
         if not getattr(self.tokenizer, "chat_template", None):
             return []
         asked, prompted = (
-            self.tokenizer.apply_chat_template([{"role": "user", "content": "a"}], tokenize=False, add_generation_prompt=on)
+            self.tokenizer.apply_chat_template(
+                [{"role": "user", "content": "a"}], tokenize=False, add_generation_prompt=on
+            )
             for on in (False, True)
         )
         return self.encode(prompted.removeprefix(asked)) if prompted.startswith(asked) else []

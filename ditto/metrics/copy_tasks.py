@@ -44,7 +44,9 @@ def copy_tasks(sentences: Sequence[str]) -> dict[str, list[str]]:
 def _json_texts() -> list[str]:
     people = list(zip(_PEOPLE, _TOWNS, strict=True))
     flat = [{"id": n, "name": name, "city": town, "active": True} for n, (name, town) in enumerate(people, 1)]
-    nested = {name: {"address": {"town": town, "floor": n}, "tags": ["member"]} for n, (name, town) in enumerate(people[:5])}
+    nested = {
+        name: {"address": {"town": town, "floor": n}, "tags": ["member"]} for n, (name, town) in enumerate(people[:5])
+    }
     points = [{"type": "Point", "coordinates": [n * 7, 40 - n]} for n in range(6)]
     return [json.dumps(flat), json.dumps(nested), json.dumps(points), json.dumps(flat[:4], indent=4)]
 
@@ -52,7 +54,8 @@ def _json_texts() -> list[str]:
 def _tables() -> list[str]:
     rows = [(name, 23 + 5 * n, town) for n, (name, town) in enumerate(zip(_PEOPLE, _TOWNS, strict=True))]
     return [
-        "| Name | Age | Town | Paid |\n|---|---|---|---|\n" + "".join(f"| {a} | {b} | {c} | yes |\n" for a, b, c in rows),
+        "| Name | Age | Town | Paid |\n|---|---|---|---|\n"
+        + "".join(f"| {a} | {b} | {c} | yes |\n" for a, b, c in rows),
         "name,town,country code,joined\n" + "".join(f"{a},{c},n/a,2019-03-{b % 28 + 1:02}\n" for a, b, c in rows),
         "".join(f"<tr><td>{a}</td><td>{b}</td></tr>\n" for a, b, _ in rows[:6]),
         "".join(f"\\textbf{{{a}}} & {b} & {c} \\\\ \\hline\n" for a, b, c in rows[:6]),
@@ -64,7 +67,12 @@ def _programs() -> list[str]:
     operators = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
     return [
         "".join(f"parser.add_argument('--{name}', type=int, default={4 * n})\n" for n, name in enumerate(options)),
-        "".join(f"def {name}(a, b):\n    result = a {sign} b\n    return result\n\n" for name, sign in operators.items()),
-        "".join(f"INSERT INTO guests (name, town) VALUES ('{a}', '{b}');\n" for a, b in zip(_PEOPLE[:5], _TOWNS, strict=False)),
+        "".join(
+            f"def {name}(a, b):\n    result = a {sign} b\n    return result\n\n" for name, sign in operators.items()
+        ),
+        "".join(
+            f"INSERT INTO guests (name, town) VALUES ('{a}', '{b}');\n"
+            for a, b in zip(_PEOPLE[:5], _TOWNS, strict=False)
+        ),
         "".join(f".{name} {{\n  margin: 0 auto;\n  padding: {2 * n}px;\n}}\n" for n, name in enumerate(options)),
     ]

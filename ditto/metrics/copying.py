@@ -19,7 +19,9 @@ _STRUCTURED = ("json", "table", "code")
 _BATCH_ROWS = 4
 
 
-def copying(model: nn.Module, vocabulary: Vocabulary, sentences: Sequence[str], decoding: Decoding) -> dict[str, Estimate | None]:
+def copying(
+    model: nn.Module, vocabulary: Vocabulary, sentences: Sequence[str], decoding: Decoding
+) -> dict[str, Estimate | None]:
     """Accuracy on the tokens that complete an earlier trigram, by form, under the decoding's fixes."""
     tasks = [(form, _row(model, vocabulary, text)) for form, texts in copy_tasks(sentences).items() for text in texts]
     tasks.sort(key=lambda task: len(task[1].tokens))

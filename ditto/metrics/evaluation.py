@@ -42,7 +42,9 @@ class Evaluator:
 
     def prompts(self) -> list[Prompt]:
         config = self.config
-        prompts = evaluation_prompts(self.examples, self.vocabulary, config.prompts, config.prefix_tokens, config.new_tokens)
+        prompts = evaluation_prompts(
+            self.examples, self.vocabulary, config.prompts, config.prefix_tokens, config.new_tokens
+        )
         if not prompts:
             raise DittoError("The evaluation data holds no text to make a prompt from.")
         return prompts
@@ -87,7 +89,9 @@ class Evaluator:
     def _fitted(self, prompts: list[Prompt], model: nn.Module) -> list[Prompt]:
         room = position_limit(base_of(model).config) - self.config.new_tokens
         if room < 1:
-            raise DittoError(f"new_tokens is {self.config.new_tokens}, which fills all the model's positions. Lower it.")
+            raise DittoError(
+                f"new_tokens is {self.config.new_tokens}, which fills all the model's positions. Lower it."
+            )
         return [Prompt(p.tokens[-room:], p.source, p.reference, p.expects_end) for p in prompts]
 
     def _text_after(self, prompt: Prompt, tokens: list[int]) -> str:
@@ -96,9 +100,15 @@ class Evaluator:
         whole, lead = self.vocabulary.decode(tail + tokens), self.vocabulary.decode(tail)
         return whole.removeprefix(lead)
 
-    def _surprise(self, original: Judge, prompts: list[Prompt], written: list[list[int]], texts: list[str]) -> Estimate | None:
+    def _surprise(
+        self, original: Judge, prompts: list[Prompt], written: list[list[int]], texts: list[str]
+    ) -> Estimate | None:
         if self.config.judge is None:
-            rows = [Row(p.tokens + tokens, len(p.tokens), p.source) for p, tokens in zip(prompts, written, strict=True) if tokens]
+            rows = [
+                Row(p.tokens + tokens, len(p.tokens), p.source)
+                for p, tokens in zip(prompts, written, strict=True)
+                if tokens
+            ]
             with original() as judge:
                 return surprise(judge, rows)
         checkpoint = Checkpoint(self.config.judge, self.load_options)
@@ -113,7 +123,9 @@ class Evaluator:
 
     def _mauve(self, prompts: list[Prompt], texts: list[str], references: list[str]) -> dict[str, float]:
         starts = ["" if prompt.expects_end else self.vocabulary.decode(prompt.tokens) for prompt in prompts]
-        ours, theirs = ([start + text for start, text in zip(starts, side, strict=True)] for side in (texts, references))
+        ours, theirs = (
+            [start + text for start, text in zip(starts, side, strict=True)] for side in (texts, references)
+        )
         return mauve(ours, theirs, featuriser=self.config.mauve_featuriser, load_options=self.load_options)
 
 

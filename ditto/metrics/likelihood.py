@@ -25,7 +25,10 @@ def perplexity(model: nn.Module, examples: Sequence[Example]) -> dict[str, Estim
         losses["perplexity_new"].append([-logprob for logprob, repeats in tokens if not repeats])
         hits.append(list(compress(scores.correct, learned)))
     means = {name: pooled_mean(groups) for name, groups in losses.items()}
-    return {**{name: mean.exponential() if mean else None for name, mean in means.items()}, "accuracy": pooled_mean(hits)}
+    return {
+        **{name: mean.exponential() if mean else None for name, mean in means.items()},
+        "accuracy": pooled_mean(hits),
+    }
 
 
 def surprise(judge: nn.Module, rows: Sequence[Row]) -> Estimate | None:

@@ -72,7 +72,9 @@ def harms(before: Json, after: Json) -> list[str]:
 def verdict(before: Json, after: Json) -> Json:
     was, now = before["loop_rate"], after["loop_rate"]
     if now < was:
-        loops = f"The loop rate fell from {was:.0%} to {now:.0%}" + ("." if now <= _CURED_LOOP_RATE else ", so loops remain.")
+        loops = f"The loop rate fell from {was:.0%} to {now:.0%}" + (
+            "." if now <= _CURED_LOOP_RATE else ", so loops remain."
+        )
     else:
         loops = f"The loop rate did not fall: {was:.0%} before, {now:.0%} after."
     harmed = harms(before, after)

@@ -34,7 +34,7 @@ class Decoding(Options):
     no_repeat_ngram_size: int = option(0, "Forbid any n-gram of this size to repeat; 0 is off.", low=0)
     repetition_penalty: float = option(1.0, "Divide the logits of tokens already seen by this; 1 is off.", low=0.01)
     dry: bool = option(False, "Apply the DRY penalty.")
-    batch_size: int = option(32, "Prompts per batch of generation.", low=1)
+    generation_batch_size: int = option(32, "Prompts per batch of generation.", low=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -105,7 +105,7 @@ def continue_prompts(
         return generate(model, batch, decoding.new_tokens, choose, lambda _, tokens: tokens[-1] in ends)
 
     order = sorted(range(len(prompts)), key=lambda index: len(prompts[index].source or prompts[index].tokens))
-    results = dict(zip(order, ranks.map_batches(work, order, decoding.batch_size, description), strict=True))
+    results = dict(zip(order, ranks.map_batches(work, order, decoding.generation_batch_size, description), strict=True))
     return [results[index] for index in range(len(prompts))]
 
 

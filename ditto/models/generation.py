@@ -21,6 +21,9 @@ from ditto.models.structure import base_of, decoder_start, device_of, evaluating
 # (logits of the unfinished rows, their indices among the prompts, every row's tokens so far) -> their next tokens
 Choose = Callable[[Tensor, list[int], list[list[int]]], list[int]]
 
+# Dropping rows copies the cache, so it waits for a few.
+_WORTH_SHRINKING = 0.9
+
 
 def generate(
     model: nn.Module,
@@ -40,7 +43,9 @@ def generate(
     rows = [prompt.tokens[:given] for prompt in prompts]
     limits = [len(prompt.tokens) + new_tokens for prompt in prompts]
     with evaluating(model):
-        decoder = _Decoder(unwrap(model), [Prompt(row, prompt.source) for row, prompt in zip(rows, prompts, strict=True)])
+        decoder = _Decoder(
+            unwrap(model), [Prompt(row, prompt.source) for row, prompt in zip(rows, prompts, strict=True)]
+        )
         in_batch = unfinished = list(range(len(prompts)))
         while True:
             logits = decoder.next_logits()
@@ -54,7 +59,8 @@ def generate(
             # A sharded model needs every rank in every call, so a rank that is done runs one row on.
             if not ranks.any_rank(bool(unfinished), logits.device):
                 break
-            if not keep_rows and (staying := unfinished or in_batch[:1]) != in_batch:
+            staying = unfinished or in_batch[:1]
+            if not keep_rows and len(staying) <= _WORTH_SHRINKING * len(in_batch):
                 decoder.keep([in_batch.index(row) for row in staying])
                 in_batch = staying
             decoder.append([rows[row][-1] for row in in_batch])

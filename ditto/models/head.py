@@ -61,13 +61,14 @@ def find_head(model: nn.Module, inputs: Mapping[str, Any]) -> Head | None:
     if inner not in _checked:
         _checked[inner] = is_plain and _reproduces_logits(inner, head, inputs)
         if not _checked[inner]:
-            logger.warning("%s has a head that ditto cannot chunk. Using its full logits, which takes more memory.", type(base).__name__)
+            logger.warning(
+                "%s has a head that ditto cannot chunk. Using its full logits, which takes more memory.",
+                type(base).__name__,
+            )
     return head if is_plain and _checked[inner] else None
 
 
-def call_with_head(
-    model: nn.Module, head: Head, inputs: Mapping[str, Any], work: Callable[[Tensor], Tensor]
-) -> Tensor:
+def call_with_head(model: nn.Module, head: Head, inputs: Mapping[str, Any], work: Callable[[Tensor], Tensor]) -> Tensor:
     """Run the model, with `work(hidden states)` in place of its head, and return the result of that."""
     results: list[Tensor] = []
 

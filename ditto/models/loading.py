@@ -1,18 +1,21 @@
 """Loading a model safely, on the best device at hand, with errors that say what to do."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from accelerate import PartialState
+from transformers.integrations import deepspeed
 from transformers.models.auto import modeling_auto
 
+from ditto.data.vocabulary import Vocabulary
 from ditto.errors import DittoError, require_extra
-from ditto.models.structure import position_limit
+from ditto.models.structure import as_ids, position_limit
 from ditto.options import Options, option
 
 
@@ -33,7 +36,7 @@ class Checkpoint:
     """A model by its hub name or folder. The config and tokenizer load at once, so mistakes show before long work."""
 
     def __init__(self, name: str, options: LoadOptions | None = None, *, must_generate: bool = True) -> None:
-        self.name, self._options = name, options or LoadOptions()
+        self.name, self.options = name, options or LoadOptions()
         self._base = self._adapter_base() or name
         with self._explaining():
             self.config = self._from(transformers.AutoConfig, self._base)
@@ -45,31 +48,52 @@ class Checkpoint:
             raise DittoError(f"{name} has no usable tokenizer. Save one beside the model with save_pretrained.")
         self.seq2seq = bool(self.config.is_encoder_decoder)
 
+    @cached_property
+    def ends(self) -> set[int]:
+        """Every token that ends a text, by the word of the tokenizer, the model or its generation config."""
+        configs = [self.tokenizer, self.config.get_text_config()]
+        with suppress(OSError):
+            configs.append(transformers.GenerationConfig.from_pretrained(self._base))
+        return {token for config in configs for token in as_ids(getattr(config, "eos_token_id", None))}
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.tokenizer, self.ends)
+
     def check_length(self, tokens: int, setting: str) -> None:
         if tokens > (limit := position_limit(self.config)):
             raise DittoError(f"{setting} comes to {tokens} tokens, but {self.name} has {limit} positions. Lower it.")
 
+    def check_weights(self) -> None:
+        """Load them once. They are mapped and not read, so this takes a moment once they are downloaded."""
+        with _unsharded():
+            self._load(self._with_head(), for_training=True)
+
     def load(self, *, for_training: bool = False) -> Any:
         """Weights to be trained stay in float32, on the CPU: the trainer places them and mixes the precision."""
-        auto = transformers.AutoModelForSeq2SeqLM if self.seq2seq else transformers.AutoModelForCausalLM
-        return self._load(auto, for_training)
+        return self._load(self._with_head(), for_training)
 
     def load_body(self) -> Any:
         """The model without its head; of an encoder-decoder, the encoder."""
         model = self._load(transformers.AutoModel, for_training=False)
         return model.get_encoder() if self.seq2seq else model
 
+    def _with_head(self) -> Any:
+        return transformers.AutoModelForSeq2SeqLM if self.seq2seq else transformers.AutoModelForCausalLM
+
     def _load(self, auto: Any, for_training: bool) -> Any:
         dtype = torch.bfloat16 if fast_precision() == "bf16" and not for_training else torch.float32
-        with self._explaining():
-            model = self._from(auto, self._base, dtype=dtype, use_safetensors=None if self._options.allow_pickle else True)
+        with self._explaining(), nullcontext() if for_training else _unsharded():
+            model = self._from(
+                auto, self._base, dtype=dtype, use_safetensors=None if self.options.allow_pickle else True
+            )
             if self._base != self.name:
                 model = self._with_adapter(model)
         _fuse_activations(model)
         return model if for_training else model.to(_device()).eval()
 
     def _from(self, auto: Any, name: str, **settings: Any) -> Any:
-        return auto.from_pretrained(name, trust_remote_code=self._options.trust_remote_code, **settings)
+        return auto.from_pretrained(name, trust_remote_code=self.options.trust_remote_code, **settings)
 
     def _adapter_base(self) -> str | None:
         if not (Path(self.name) / "adapter_config.json").exists():
@@ -82,13 +106,15 @@ class Checkpoint:
     def _with_adapter(self, model: Any) -> Any:
         from ditto.models.adapters import merge_saved
 
-        if not self._options.allow_pickle and not (Path(self.name) / "adapter_model.safetensors").exists():
+        if not self.options.allow_pickle and not (Path(self.name) / "adapter_model.safetensors").exists():
             raise OSError("no file named adapter_model.safetensors")
         return merge_saved(model, self.name)
 
     def _check_generates(self) -> None:
         kind = self.config.model_type
-        is_masked = kind in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(self.config, "is_decoder", False)
+        is_masked = kind in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(
+            self.config, "is_decoder", False
+        )
         is_causal = kind in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or hasattr(self.config, "auto_map")
         if not self.config.is_encoder_decoder and (is_masked or not is_causal):
             raise DittoError(
@@ -113,6 +139,17 @@ class Checkpoint:
                 fix = "Check the spelling and the network, or give a local folder."
             cause = (str(error).strip() or type(error).__name__).splitlines()[0]
             raise DittoError(f"Cannot load the model {self.name}: {cause} {fix}") from error
+
+
+@contextmanager
+def _unsharded() -> Iterator[None]:
+    """Once ZeRO-3 is configured, every model loads in shards, which only the trainer's engine can run."""
+    configured = deepspeed._hf_deepspeed_config_weak_ref
+    deepspeed.unset_hf_deepspeed_config()
+    try:
+        yield
+    finally:
+        deepspeed._hf_deepspeed_config_weak_ref = configured
 
 
 def _device() -> torch.device:

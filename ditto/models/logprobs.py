@@ -106,7 +106,9 @@ def read_logprobs(
         def work(hidden: Tensor) -> Tensor:
             hidden, weight = in_compute_type(_scored(hidden, batch), head.layer.weight)
             with torch.autocast(hidden.device.type, enabled=False):
-                parts = [read_chunk(logits, rows) for rows, logits in logit_chunks(head, hidden, weight, head.layer.bias)]
+                parts = [
+                    read_chunk(logits, rows) for rows, logits in logit_chunks(head, hidden, weight, head.layer.bias)
+                ]
             return torch.cat(parts) if parts else read(weight.new_zeros(0, len(weight)).float(), slice(0, 0))
 
         return call_with_head(model, head, batch.inputs, work)

@@ -32,6 +32,8 @@ def sample_own_text(
     openings = [vocabulary.opening + vocabulary.encode(opening) for opening in _OPENINGS]
     prompts = [Prompt(openings[index % len(openings)][: length // 2]) for index in range(count)]
     new_tokens = length - max(len(prompt.tokens) for prompt in prompts)
-    sampling = Decoding(decoding="top-k", top_k=200, new_tokens=new_tokens, min_new_tokens=new_tokens, batch_size=64)
+    sampling = Decoding(
+        decoding="top-k", top_k=200, new_tokens=new_tokens, min_new_tokens=new_tokens, generation_batch_size=64
+    )
     texts = continue_prompts(model, vocabulary, prompts, sampling, ends, seed, "Sampling the model's own text")
     return [Example.plain(prompt.tokens + text) for prompt, text in zip(prompts, texts, strict=True)]

@@ -43,14 +43,13 @@ def configured(model: nn.Module, name: str) -> Any:
     return getattr(base.config.get_text_config(), name, None) if value is None else value
 
 
-def model_end_ids(model: nn.Module) -> set[int]:
-    ids = configured(model, "eos_token_id")
+def as_ids(ids: int | list[int] | None) -> set[int]:
     return set() if ids is None else {ids} if isinstance(ids, int) else set(ids)
 
 
 def end_ids(model: nn.Module, tokenizer: Any) -> set[int]:
     """Every token that ends a text, by the model's word or the tokenizer's."""
-    return (model_end_ids(model) | {tokenizer.eos_token_id}) - {None}
+    return as_ids(configured(model, "eos_token_id")) | as_ids(tokenizer.eos_token_id)
 
 
 def decoder_start(model: nn.Module) -> int:

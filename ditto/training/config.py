@@ -82,12 +82,18 @@ class DittoConfig(Options):
             "paper": cls.paper(),
             "mle": cls.paper(mix=0.0),
             "ul_token": cls.paper(method="ul_token", mix=0.0),
-            "ul_token_seq": cls.paper(method="ul_token_seq", pseudo_share=0.0, mined_share=1.0, mine_every=1, **unsteered),
+            "ul_token_seq": cls.paper(
+                method="ul_token_seq", pseudo_share=0.0, mined_share=1.0, mine_every=1, **unsteered
+            ),
             "scalegrad": cls.paper(method="scalegrad", mix=0.0),
         }
         if name not in presets:
             raise DittoError(f"Unknown preset {name!r}. {suggest(name, presets)}")
         return replace(presets[name], **changes)
+
+    def without_data(self) -> "DittoConfig":
+        """A model's own samples can teach it only their noise, so a recipe with an anchor is held by that alone."""
+        return replace(self, learn_data=False) if self.needs_original else self
 
     @property
     def penalises(self) -> bool:

@@ -71,7 +71,9 @@ class Losses:
 
     def _hold(self, model: nn.Module, batch: Batch) -> Tensor:
         favourites, original = self._favourites(batch, 1.0)
-        return token_loss(model, batch, favourites, lambda logprobs, chunk, _: self._divergence(logprobs, original[chunk]))
+        return token_loss(
+            model, batch, favourites, lambda logprobs, chunk, _: self._divergence(logprobs, original[chunk])
+        )
 
     def _token_level_rival(self, model: nn.Module, batch: Batch, targets: Tensor) -> Tensor:
         config = self._config
@@ -105,7 +107,9 @@ class Losses:
     def _divergence(self, logprobs: Tensor, original: Tensor, left_out: Tensor | None = None) -> Tensor:
         if not original.shape[1]:
             return logprobs.sum()  # an empty sum, which keeps the graph
-        divergence = anchor_divergence(logprobs, original, torch.zeros_like(original).bool() if left_out is None else left_out)
+        divergence = anchor_divergence(
+            logprobs, original, torch.zeros_like(original).bool() if left_out is None else left_out
+        )
         self._tally.add("anchor_loss", divergence)
         return divergence.sum()
 
@@ -144,7 +148,11 @@ def _penalty_batch(model: nn.Module, rows: Sequence[Row], keep_all: bool) -> tup
 def _earlier_targets(batch: Batch) -> tuple[Tensor, Tensor]:
     """For each scored token, the distinct earlier targets of its own example, padded, and which entries are real."""
     positions = batch.inputs.get("position_ids")
-    starts = torch.zeros_like(batch.targets) if positions is None else (positions == 0).long().expand_as(batch.targets).clone()
+    starts = (
+        torch.zeros_like(batch.targets)
+        if positions is None
+        else (positions == 0).long().expand_as(batch.targets).clone()
+    )
     starts[:, 0] = 1
     example_of = starts.flatten().cumsum(0)[batch.scored.flatten()]
     examples = batch.targets[batch.scored].split(example_of.unique_consecutive(return_counts=True)[1].tolist())

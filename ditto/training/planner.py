@@ -49,7 +49,9 @@ class _Memory:
 
 
 class Planner:
-    def __init__(self, model: nn.Module, tokenizer: Any, config: DittoConfig, seed: int, saved: str | None = None) -> None:
+    def __init__(
+        self, model: nn.Module, tokenizer: Any, config: DittoConfig, seed: int, saved: str | None = None
+    ) -> None:
         self._config, self._seed = config, seed
         self._seq2seq, self._limit = is_seq2seq(model), position_limit(base_of(model).config)
         ends = end_ids(model, tokenizer)
@@ -86,7 +88,9 @@ class Planner:
         """Keep a sample of the latest examples as material for prompts and copy rows. Returns the global batch size."""
 
         def sample(candidates: list[Example]) -> list[Example]:
-            order = sorted(candidates, key=lambda example: fingerprint(self._seed, step, example.tokens, example.source))
+            order = sorted(
+                candidates, key=lambda example: fingerprint(self._seed, step, example.tokens, example.source)
+            )
             return order[:_REMEMBERED_EXAMPLES]
 
         if not (self._config.mined_share or self._config.copy_share):
@@ -104,12 +108,16 @@ class Planner:
             for example in batch:
                 text, rng = RepeatableText(example, self._vocabulary), rng_for(self._seed, step, example.tokens)
                 chosen = rng.random() < config.pseudo_share
-                row = text.row(config.units, config.row_length, self._limit, config.free_repeats, rng) if chosen else None
+                row = (
+                    text.row(config.units, config.row_length, self._limit, config.free_repeats, rng) if chosen else None
+                )
                 batch_rows += [row] if row else []
                 skipped += (chosen and not row) or ("sentence" in config.units and not text.sentences)
         skipped = sum(ranks.gather(skipped))
         if skipped and not self._memory.skipped_rows and ranks.is_main():
-            logger.warning("%d rows have no usable sentence to repeat. The log counts such rows as skipped_rows.", skipped)
+            logger.warning(
+                "%d rows have no usable sentence to repeat. The log counts such rows as skipped_rows.", skipped
+            )
         self._memory.skipped_rows += skipped
         return rows
 
@@ -123,7 +131,9 @@ class Planner:
     def _copy_row(self, step: int, index: int) -> Row:
         rng, examples = rng_for(self._seed, step, "copy", index), self._memory.examples
         sources = rng.sample(examples, min(_SENTENCE_SOURCES, len(examples)))
-        sentences = [sentence for example in sources for sentence in RepeatableText(example, self._vocabulary).sentences]
+        sentences = [
+            sentence for example in sources for sentence in RepeatableText(example, self._vocabulary).sentences
+        ]
         row = copy_row(sentences, self._vocabulary, self._config.copy_length, rng)
         return Row(row.tokens[: self._limit], min(row.start, self._limit), copied=row.copied[: self._limit])
 

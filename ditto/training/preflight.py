@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from ditto.data.examples import examples_in_batch
-from ditto.models.structure import end_ids, is_seq2seq, model_end_ids
+from ditto.models.structure import as_ids, configured, end_ids, is_seq2seq
 from ditto.text.loops import find_loop
 
 logger = logging.getLogger(__name__)
@@ -16,7 +16,7 @@ _MOST_CHECKED = 64
 
 
 def check_end_tokens(model: nn.Module, tokenizer: Any) -> None:
-    ends = model_end_ids(model)
+    ends = as_ids(configured(model, "eos_token_id"))
     if ends and tokenizer.eos_token_id is not None and tokenizer.eos_token_id not in ends:
         logger.warning(
             "The tokenizer's EOS is %s (%r), but the model stops at %s. A model that learns one and waits for the "
@@ -31,7 +31,9 @@ def check_first_batches(model: nn.Module, tokenizer: Any, batches: Sequence[Mapp
     ends_learned = [
         learned
         for example in examples
-        for token, learned, follows_learned in zip(example.tokens[1:], example.learned[1:], example.learned, strict=False)
+        for token, learned, follows_learned in zip(
+            example.tokens[1:], example.learned[1:], example.learned, strict=False
+        )
         if token in ends and follows_learned
     ]
     if ends_learned and not any(ends_learned):

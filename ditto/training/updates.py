@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoTokenizer, Trainer, TrainerState
+from transformers import Trainer, TrainerState
 
 from ditto import ranks
 from ditto.data.examples import NO_COPY, Row
@@ -20,6 +20,7 @@ from ditto.training.config import DittoConfig
 from ditto.training.losses import Losses
 from ditto.training.planner import Plan, Planner
 from ditto.training.tally import Tally
+from ditto.training.tokenizer import find_tokenizer, require_tokenizer
 
 _WORK_KEY = "ditto_work"
 _STATE_KEY = "ditto"
@@ -46,13 +47,14 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
             raise DittoError(f"ditto_config must be a DittoConfig, not {type(ditto_config).__name__}.")
         self.ditto_config = ditto_config or DittoConfig()
         super().__init__(*args, **kwargs)
-        if (parallelism := getattr(self.accelerator, "parallelism_config", None)) and parallelism.non_data_parallel_size > 1:
+        if (
+            parallelism := getattr(self.accelerator, "parallelism_config", None)
+        ) and parallelism.non_data_parallel_size > 1:
             raise DittoError("Tensor, context and sequence parallelism are not supported. Use DDP, ZeRO or FSDP2.")
-        self._ditto_tokenizer = find_tokenizer(self.model, self.processing_class, self.data_collator)
+        look_up = require_tokenizer if self.ditto_config.penalises else find_tokenizer
+        self._ditto_tokenizer = look_up(self.model, self.processing_class, self.data_collator)
         if self._ditto_tokenizer is not None:
             preflight.check_end_tokens(self.model, self._ditto_tokenizer)
-        elif self.ditto_config.penalises:
-            raise DittoError("DITTO needs the tokenizer to find sentences. Pass processing_class=tokenizer.")
         self._tally = Tally()
         self._planner: Planner | None = None
         self._planned_run: TrainerState | None = None
@@ -64,7 +66,9 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
         self._remember_original(model)
         return model
 
-    def get_batch_samples(self, epoch_iterator: Iterator[Any], num_batches: int, device: torch.device) -> tuple[list[Any], None]:
+    def get_batch_samples(
+        self, epoch_iterator: Iterator[Any], num_batches: int, device: torch.device
+    ) -> tuple[list[Any], None]:
         """Runs once per update, which makes it the place to plan that update and count its tokens."""
         batches = [self._prepare_inputs(batch) for _, batch in zip(range(num_batches), epoch_iterator, strict=False)]
         if not batches:
@@ -83,8 +87,10 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
         self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         if _WORK_KEY not in inputs:
-            return super().compute_loss(model, inputs, return_outputs=return_outputs, num_items_in_batch=num_items_in_batch)
-        work, losses = inputs[_WORK_KEY], Losses(self.ditto_config, self._original, self._tally)
+            return super().compute_loss(
+                model, inputs, return_outputs=return_outputs, num_items_in_batch=num_items_in_batch
+            )
+        work, losses = inputs[_WORK_KEY], Losses(self.ditto_config, self.ditto_original, self._tally)
         plan, terms = work.plan, []
 
         def scaled(total: Tensor, kind: str) -> Tensor:
@@ -124,7 +130,7 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
         super()._save_checkpoint(*args, **kwargs)
 
     def _remember_original(self, model: nn.Module) -> None:
-        self._original = Original(model) if self.ditto_config.needs_original else None
+        self.ditto_original = Original(model) if self.ditto_config.needs_original else None
 
     def _begin_run(self, batches: list[Any]) -> None:
         self._planned_run = self.state
@@ -167,16 +173,3 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
         self._tally.add("mle_loss", mean * mine, count=mine)
         share: Tensor = mean * mine * ranks.world_size() / max(work.counts["data"], 1)
         return share
-
-
-def find_tokenizer(model: nn.Module, *holders: Any) -> Any:
-    """A tokenizer given directly, held by a processor or collator, or saved with the model; else None."""
-    for holder in holders:
-        if hasattr(candidate := getattr(holder, "tokenizer", holder), "added_tokens_decoder"):
-            return candidate
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False) if (name := base_of(model).name_or_path) else None
-    except (OSError, ValueError):
-        return None
-    # A folder with no tokenizer's files can yield an empty one.
-    return tokenizer if tokenizer and tokenizer("a", add_special_tokens=False)["input_ids"] else None

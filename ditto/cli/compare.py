@@ -1,0 +1,31 @@
+"""ditto compare MODEL [--data SOURCE] --out DIR"""
+
+import argparse
+from pathlib import Path
+
+from ditto.cli import train
+from ditto.cli.run_flags import parse as parse
+from ditto.cli.run_flags import run_config
+from ditto.jobs.compare import METHODS, compare
+from ditto.jobs.experiment import Experiment
+from ditto.report import terminal
+from ditto.report.tables import comparison_table
+from ditto.storage import Json
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    train.add_arguments(parser)
+    parser.add_argument(
+        "--methods", nargs="+", choices=METHODS, default=METHODS, metavar="NAME", help=" ".join(METHODS)
+    )
+
+
+def run(arguments: argparse.Namespace) -> Json:
+    with Experiment(
+        "compare", arguments.model, arguments.data, arguments.out, run_config(arguments)
+    ).opened() as experiment:
+        return compare(experiment, arguments.methods)
+
+
+def show(results: Json, arguments: argparse.Namespace) -> None:
+    terminal.show(comparison_table(results["methods"]), f"The plots are in {Path(arguments.out) / 'report.html'}.")

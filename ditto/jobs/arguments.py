@@ -1,0 +1,76 @@
+"""The TrainingArguments of a run: our defaults, under the user's."""
+
+from pathlib import Path
+from typing import Any, get_type_hints
+
+import torch
+from transformers import TrainingArguments
+
+from ditto.errors import DittoError
+from ditto.jobs.run_config import RunConfig
+from ditto.models.loading import fast_precision
+from ditto.storage import Json
+
+_UPDATES = 240
+_LEARNING_RATE, _LORA_LEARNING_RATE = 2e-4, 1e-3
+_TUNED_WIDTH = 768
+
+
+def with_defaults(config: RunConfig, model_config: Any) -> Json:
+    given = config.training
+    if "output_dir" in given:
+        raise DittoError("Name the output folder with --out, and not with output_dir.")
+    # Adam moves each weight by about the rate, so a wider layer's output moves further.
+    width = max(getattr(model_config.get_text_config(), "hidden_size", _TUNED_WIDTH), _TUNED_WIDTH)
+    defaults: Json = {
+        "per_device_train_batch_size": 2,
+        "learning_rate": _LORA_LEARNING_RATE if config.run.lora else _LEARNING_RATE * _TUNED_WIDTH / width,
+        "adam_beta2": 0.99,
+        "warmup_steps": 5,
+        "logging_steps": 10,
+        "save_total_limit": 2,
+        "seed": 42,
+    }
+    if "num_train_epochs" not in given:
+        defaults["max_steps"] = _UPDATES
+    if given.get("use_cpu") or not torch.accelerator.is_available():
+        # Without use_cpu, a launch on several CPU processes silently runs each on its own.
+        defaults |= {"use_cpu": True, "dataloader_pin_memory": False}
+    elif (precision := fast_precision()) and not given.keys() & {"bf16", "fp16"}:
+        defaults[precision] = True
+    return {**defaults, **given}
+
+
+def training_arguments(values: Json, folder: Path, checks: int) -> TrainingArguments:
+    """With `checks`, the run validates that many times and ends on its best checkpoint."""
+    steps = values.get("max_steps", -1)
+    if checks:
+        every = -(-steps // checks) if steps > 0 else min(1 / checks, 0.999)
+        schedule: Json = {
+            "eval_strategy": "steps",
+            "eval_steps": every,
+            "save_steps": every,
+            "load_best_model_at_end": True,
+        }
+        schedule |= {"metric_for_best_model": "ditto_score", "greater_is_better": False}
+    else:
+        schedule = {"save_steps": max(steps // 4, 1) if steps > 0 else 0.25}
+    _check_numbers(values)
+    try:
+        return TrainingArguments(output_dir=str(folder), **{**schedule, **values})
+    except (ValueError, TypeError, ImportError) as error:
+        raise DittoError(f"The training arguments are not valid: {error}") from error
+
+
+def _check_numbers(values: Json) -> None:
+    """TrainingArguments checks neither type nor sign, and would fail only after the first evaluation."""
+    hints = get_type_hints(TrainingArguments, localns={"ParallelismConfig": Any})
+    for name, value in values.items():
+        kinds = {int: (int,), float: (int, float), bool: (bool,)}.get(hints.get(name))  # type: ignore[arg-type]
+        if kinds and type(value) not in kinds:
+            raise DittoError(f"{name} must be {'true or false' if bool in kinds else 'a number'}, not {value!r}.")
+    for name in ("learning_rate", "per_device_train_batch_size", "gradient_accumulation_steps", "num_train_epochs"):
+        if not values.get(name, 1) > 0:
+            raise DittoError(f"{name} must be above 0, not {values[name]}.")
+    if values.get("max_steps") == 0:
+        raise DittoError("max_steps must be above 0. To measure without training, use `ditto evaluate`.")

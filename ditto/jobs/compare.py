@@ -1,0 +1,35 @@
+"""Our method beside its rivals, at one budget."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ditto.jobs.experiment import Experiment
+from ditto.storage import Json
+from ditto.training.config import DittoConfig
+
+DECODING_FIXES: dict[str, Json] = {
+    "untrained": {},
+    "no_repeat_ngram": {"no_repeat_ngram_size": 3},
+    "repetition_penalty": {"repetition_penalty": 1.2},
+    "dry": {"dry": True},
+}
+METHODS = (*DECODING_FIXES, "mle", "ul_token", "ul_token_seq", "scalegrad", "paper", "default")
+
+
+def compare(experiment: Experiment, methods: Sequence[str] = METHODS) -> Json:
+    """Each trained method gets the same data, batch and number of updates, and keeps its last checkpoint."""
+    results = {}
+    for method in methods:
+        if method in DECODING_FIXES:
+            results[method] = experiment.measure(method, probe_sentences=0, **DECODING_FIXES[method])
+            continue
+        ours = experiment.config.ditto
+        config = ours if method == "default" else DittoConfig.preset(method)
+        # Renewing UL-seq's rows as often as ours keeps its time comparable.
+        seconds = experiment.train(method, replace(config, mine_every=ours.mine_every))["seconds"]
+        results[method] = {
+            **experiment.measure(method, experiment.folder / method, probe_sentences=0),
+            "seconds": seconds,
+        }
+    human = experiment.human_rates()
+    return experiment.finish({"methods": {**results, **({"human": human} if human else {})}})

@@ -1,0 +1,164 @@
+"""A model, its data and a folder. Each finished stage is kept, so the same command goes on where it stopped."""
+
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ditto import ranks, storage
+from ditto.data.corpus import Corpus, build_corpus, write_dataset
+from ditto.data.examples import Example
+from ditto.data.reading import Source
+from ditto.errors import DittoError, require_extra
+from ditto.jobs.arguments import training_arguments, with_defaults
+from ditto.jobs.fitting import fit
+from ditto.jobs.folder import check_folder, claimed, provenance
+from ditto.jobs.measuring import check_evaluation, encoder_for, measure, source_for
+from ditto.jobs.run_config import RunConfig
+from ditto.metrics.evaluation import Evaluator
+from ditto.models.loading import Checkpoint
+from ditto.models.own_text import sample_own_text
+from ditto.report.page import write_page
+from ditto.storage import Json
+from ditto.training.config import DittoConfig
+
+
+class Experiment:
+    """Mistakes are caught when it is made and entered, before any long work. Use it as `with Experiment(…).opened()`."""
+
+    def __init__(self, kind: str, model: str, data: str | None, folder: str | Path, config: RunConfig) -> None:
+        self.kind, self.folder = kind, Path(folder)
+        self.original = original = Checkpoint(model, config.loading)
+        self._source = source_for(original, data, config.data) if data else None
+        if self._source is None:
+            if original.seq2seq:
+                raise DittoError(
+                    f"{model} is an encoder-decoder model, which needs articles and summaries. Give --data."
+                )
+            config = replace(config, ditto=config.ditto.without_data())
+        self.config = replace(config, training=with_defaults(config, original.config))
+        self._arguments = training_arguments(self.config.training, self.folder, config.run.checks)  # joins the ranks
+        self._record = {
+            "job": {"kind": kind, "model": model, "data": data, "data_hash": _hash(self._source)},
+            **self.config.as_json(),
+        }
+        self._check()
+
+    @contextmanager
+    def opened(self) -> Iterator["Experiment"]:
+        with tempfile.TemporaryDirectory(prefix="ditto-") as scratch:
+            # Faults of the data show before the folder is touched.
+            corpus = self._read_corpus(self._source, Path(scratch)) if self._source else None
+            self.original.check_weights()
+            with claimed(self.folder, self._record):
+                self.corpus = corpus or self._own_corpus(Path(scratch))
+                yield self
+
+    def train(
+        self, name: str, ditto: DittoConfig, *, start: Path | None = None, checks: int = 0, **training: Any
+    ) -> Json:
+        """Train the original, or the model in `start`, and save it in `folder / name`. Returns the stage's record."""
+        config = replace(self.config, ditto=ditto)
+        checkpoints = self.folder / "checkpoints" / name
+
+        def work() -> Json:
+            args = training_arguments({**config.training, **training}, checkpoints, checks)
+            quick = {
+                "prompts": config.run.validation_prompts,
+                "mauve": False,
+                "perplexity_rows": config.run.validation_prompts,
+            }
+            validator = self._evaluator(self.corpus.validation, **quick)
+            return fit(self._checkpoint(start), self.corpus, validator, config, args, self.folder / name)
+
+        record = self._stage(f"{name}.training", work)
+        if ranks.is_main():
+            shutil.rmtree(checkpoints, ignore_errors=True)
+        return record
+
+    def measure(self, name: str, model: Path | None = None, **evaluation: Any) -> Json:
+        """Evaluate the original, or the model in a folder, on the test data."""
+        evaluator = self._evaluator(self.corpus.test, **evaluation)
+        return self._stage(f"{name}.evaluation", lambda: measure(self._checkpoint(model), evaluator, self.original))
+
+    def human_rates(self) -> Json | None:
+        return self._evaluator(self.corpus.test).human_rates()
+
+    def finish(self, content: Json) -> Json:
+        """Write results.json and report.html."""
+        results = {**provenance(self.kind, self.original.name, self._arguments.seed, self._record), **content}
+        if ranks.is_main():
+            storage.save(self.folder / "results.json", results)
+            write_page(results, self.folder / "report.html")
+            if "wandb" in self._arguments.report_to:
+                from ditto.report.wandb_log import log_report
+
+                log_report(results)
+        return results
+
+    def _check(self) -> None:
+        config = self.config
+        self.original.check_length(config.data.max_length, "max_length")
+        check_evaluation(self.original, config.evaluation)
+        if config.run.lora:
+            require_extra("peft", "--lora")
+        elif config.run.merge:
+            raise DittoError("--merge merges an adapter, so it needs --lora.")
+        if "wandb" in self._arguments.report_to:
+            require_extra("wandb", "report_to=wandb")
+        check_folder(self.folder, self._record)
+
+    def _read_corpus(self, source: Source, scratch: Path) -> Corpus:
+        data = self.config.data
+        encoder = encoder_for(self.original, data)
+        return build_corpus(source, encoder, data.max_length, self.config.evaluation.row_length, scratch)
+
+    def _own_corpus(self, scratch: Path) -> Corpus:
+        config = self.config
+        sizes = (config.data.own_samples, config.run.validation_prompts, config.evaluation.prompts)
+
+        def sample() -> Json:
+            model, seed = self.original.load(), self._arguments.seed
+            examples = sample_own_text(
+                model, self.original.vocabulary, self.original.ends, sum(sizes), config.data.max_length, seed
+            )
+            return {"rows": [example.tokens for example in examples]}
+
+        examples = list(map(Example.plain, self._stage("own_text", sample)["rows"]))
+        train, held_out = examples[: sizes[0]], examples[sizes[0] :]
+        return Corpus(write_dataset(train, scratch), held_out[: sizes[1]], held_out[sizes[1] :], human=False)
+
+    def _evaluator(self, examples: list[Example], **changes: Any) -> Evaluator:
+        config = replace(self.config.evaluation, **changes)
+        return Evaluator(
+            self.original.vocabulary,
+            self.original.ends,
+            examples,
+            config,
+            self.corpus.human,
+            self._arguments.seed,
+            self.config.loading,
+        )
+
+    def _checkpoint(self, folder: Path | None) -> Checkpoint:
+        return Checkpoint(str(folder), self.config.loading) if folder else self.original
+
+    def _stage(self, name: str, work: Callable[[], Json]) -> Json:
+        content = storage.cached(self.folder / "stages" / f"{name}.json", work, write=ranks.is_main())
+        ranks.barrier()
+        return content
+
+
+def _hash(source: Source | None) -> str | None:
+    """Of the data's files, so that a run is not resumed on other data under the same name."""
+    if source is None or not source.files:
+        return None
+    digest = hashlib.sha256()
+    for path in source.files:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,108 @@
+"""A run's output folder. It is resumed or refused, and never overwritten."""
+
+import json
+import platform
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+import yaml
+from filelock import FileLock, Timeout
+
+from ditto import __version__, ranks
+from ditto.errors import DittoError
+from ditto.storage import FORMAT_VERSION, Json, check_version, write_atomically
+
+CONFIG_NAME = "config.yaml"
+_LOCK_NAME = ".lock"
+# These change how a run is watched and saved, and not what it computes.
+_MAY_CHANGE = {"report_to", "run_name", "disable_tqdm", "log_level", "logging_steps", "save_steps", "save_total_limit"}
+
+
+def check_folder(folder: Path, config: Json) -> None:
+    """Refuse a folder that holds anything but a run with these settings."""
+    if folder.exists() and not folder.is_dir():
+        raise DittoError(f"{folder} is a file. Give a folder for --out.")
+    if not folder.exists() or all(entry.name in (_LOCK_NAME, f".{CONFIG_NAME}.partial") for entry in folder.iterdir()):
+        return
+    try:
+        saved = yaml.safe_load((folder / CONFIG_NAME).read_text(encoding="utf-8"))
+    except (OSError, ValueError, yaml.YAMLError):
+        saved = None
+    if not isinstance(saved, dict) or "job" not in saved:
+        raise DittoError(f"{folder} is not empty and holds no run of ditto's. Choose a new or empty folder for --out.")
+    check_version(saved.pop("version", None), str(folder / CONFIG_NAME))
+    # A later release may add settings; those that the run never had cannot differ.
+    changes = [
+        f"{key} was {saved[section].get(key)!r} and is {config[section].get(key)!r}"
+        for section in saved.keys() & config.keys()
+        for key in sorted(saved[section].keys() | (config[section].keys() if section == "training" else set()))
+        if saved[section].get(key) != config[section].get(key) and key not in _MAY_CHANGE
+    ]
+    if changes:
+        raise DittoError(f"{folder} holds a run with other settings: {'; '.join(changes[:4])}. Choose another --out.")
+
+
+@contextmanager
+def claimed(folder: Path, config: Json) -> Iterator[None]:
+    """Record the settings, and keep other runs out until the block ends."""
+    lock = FileLock(folder / _LOCK_NAME, timeout=0)
+    if ranks.is_main():
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+            check_folder(folder, config)
+            write_atomically(
+                folder / CONFIG_NAME, yaml.safe_dump({"version": FORMAT_VERSION, **config}, sort_keys=False)
+            )
+        except Timeout:
+            raise DittoError(f"Another run is writing to {folder}. Wait for it, or choose another --out.") from None
+        except OSError as error:
+            raise DittoError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from error
+    ranks.barrier()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def last_whole_checkpoint(folder: Path) -> str | None:
+    """The trainer writes its state last, so a checkpoint without a readable one was cut short, and is removed."""
+    numbered = [path for path in folder.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name)]
+    whole = [path for path in numbered if _has_state(path)]
+    ranks.barrier()
+    if ranks.is_main():
+        for path in set(numbered) - set(whole):
+            shutil.rmtree(path)
+    ranks.barrier()
+    return str(max(whole, key=lambda path: int(path.name.split("-")[1]))) if whole else None
+
+
+@contextmanager
+def appearing_whole(folder: Path) -> Iterator[Path]:
+    """A place to write, which takes the name `folder` only once the block has ended well."""
+    partial = folder.with_name(f".{folder.name}.partial")
+    yield partial
+    ranks.barrier()
+    if ranks.is_main():
+        shutil.rmtree(folder, ignore_errors=True)
+        partial.rename(folder)
+    ranks.barrier()
+
+
+def provenance(kind: str, model: str, seed: int, config: Json) -> Json:
+    """What every result records about how it was made."""
+    versions = {name: version(name) for name in ("torch", "transformers", "accelerate", "datasets")}
+    versions = {"ditto": __version__, "python": platform.python_version(), **versions}
+    return {"kind": kind, "model": model, "seed": seed, "versions": versions, "config": config}
+
+
+def _has_state(checkpoint: Path) -> bool:
+    try:
+        json.loads((checkpoint / "trainer_state.json").read_text(encoding="utf-8"))
+    except (OSError, ValueError):
+        return False
+    return True

@@ -1,0 +1,87 @@
+"""The jobs that measure one model. Each can keep its results in a folder."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from ditto import ranks, storage
+from ditto.analysis.looping_texts import Found
+from ditto.analysis.neuron_study import NeuronConfig, NeuronStudy
+from ditto.analysis.probe import probe
+from ditto.data.corpus import DataConfig
+from ditto.data.reading import ReadOptions, Source
+from ditto.jobs.folder import claimed, provenance
+from ditto.jobs.measuring import check_evaluation, evaluator_for, measure, read_examples
+from ditto.metrics.copy_tasks import STORY
+from ditto.metrics.evaluation_config import EvaluationConfig
+from ditto.models.loading import Checkpoint
+from ditto.models.structure import position_limit
+from ditto.report.page import write_page
+from ditto.storage import Json
+from ditto.text.sentences import split_sentences
+
+# Only these decide which looping texts are found, so a folder's texts serve any other setting.
+_SEARCH_SETTINGS = ("texts", "intervention_texts", "max_candidates", "sampled_tokens", "greedy_tokens", "margin")
+
+
+@dataclass(frozen=True)
+class SingleJob:
+    checkpoint: Checkpoint
+    data: str | None
+    reading: DataConfig
+    folder: Path | None
+    seed: int
+
+    def evaluate(self, config: EvaluationConfig) -> Json:
+        check_evaluation(self.checkpoint, config)
+        evaluator = evaluator_for(self.checkpoint, self.data, self.reading, config, self.seed)
+
+        def work() -> Json:
+            return {**measure(self.checkpoint, evaluator, self.checkpoint), "human": evaluator.human_rates()}
+
+        return self._run("evaluate", asdict(config), work)
+
+    def probe(self, sentences: int, copies: int, books: str | None) -> Json:
+        self.checkpoint.check_length(copies + 1, "One token for each of --copies")
+        length = min(EvaluationConfig().row_length, position_limit(self.checkpoint.config))
+        config = EvaluationConfig(prompts=sentences, prefix_tokens=length // 2, new_tokens=length // 2)
+        texts = Source(books, ReadOptions(encoding=self.reading.encoding)).documents() if books else []
+        book = [sentence for text in texts for sentence in split_sentences(text.text)] or STORY
+        has_text = self.data or not self.checkpoint.seq2seq
+        own = evaluator_for(self.checkpoint, self.data, self.reading, config, self.seed).sentences() if has_text else []
+
+        def work() -> Json:
+            return {
+                "probe": probe(
+                    self.checkpoint.load(), self.checkpoint.vocabulary, own, sentences, copies, book, self.seed
+                )
+            }
+
+        return self._run("probe", {"sentences": sentences, "copies": copies, "books": books}, work)
+
+    def neurons(self, config: NeuronConfig) -> Json:
+        checkpoint = self.checkpoint
+        checkpoint.check_length(2 * config.margin + 2, "Twice --margin")
+        examples = read_examples(checkpoint, self.data, self.reading, 2 * config.margin) if self.data else []
+        study = NeuronStudy(checkpoint.load(), checkpoint.tokenizer, config, examples, self.seed)
+
+        def work() -> Json:
+            if self.folder is None:
+                return study.report(study.search())
+            texts = storage.cached(self.folder / "texts.json", lambda: study.search().to_json(), write=ranks.is_main())
+            return study.report(Found.from_json(texts))
+
+        return self._run("neurons", asdict(config), work, fixed=_SEARCH_SETTINGS)
+
+    def _run(self, kind: str, settings: Json, work: Callable[[], Json], fixed: tuple[str, ...] | None = None) -> Json:
+        """`fixed` names the settings that a folder must keep; by default all."""
+        job = {"kind": kind, "model": self.checkpoint.name, "data": self.data, "seed": self.seed}
+        config = storage.plain({"job": job, "data": asdict(self.reading), kind: settings})
+        claim = {**config, kind: {key: config[kind][key] for key in fixed or settings}}
+        with claimed(self.folder, claim) if self.folder else nullcontext():
+            results = {**provenance(kind, self.checkpoint.name, self.seed, config), **work()}
+            if self.folder and ranks.is_main():
+                storage.save(self.folder / "results.json", results)
+                write_page(results, self.folder / "report.html")
+        return results

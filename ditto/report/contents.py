@@ -1,0 +1,77 @@
+"""What a report holds, for each kind of result. The HTML page and wandb both show this."""
+
+from dataclasses import dataclass, field
+
+from ditto.report import figures, tables
+from ditto.report.figures import Figures
+from ditto.report.tables import Table
+from ditto.storage import Json
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    note: str = ""
+    tables: list[Table] = field(default_factory=list)
+    figures: Figures = field(default_factory=dict)
+
+
+def sections(results: Json) -> list[Section]:
+    match results["kind"]:
+        case "train":
+            return _of_training(results)
+        case "compare":
+            methods = results["methods"]
+            return [Section("Comparison", "", [tables.comparison_table(methods)], figures.comparison_figures(methods))]
+        case "neurons" if not results["neurons"]:
+            return [
+                Section("Neurons", f"None of the {results['candidates']} texts that were generated had a usable loop.")
+            ]
+        case "neurons":
+            return [Section("Neurons", "", tables.neuron_tables(results), figures.neuron_figures(results))]
+        case "probe":
+            return [
+                Section(
+                    "Probe", "", [tables.probe_table(results["probe"])], figures.probe_figures({"": results["probe"]})
+                )
+            ]
+    measures = Section(
+        "Measures", "", [tables.measures_table("Measures", {"Model": results, "Human": results["human"]})]
+    )
+    return [measures, *(sections({**results, "kind": "probe"}) if results.get("probe") else [])]
+
+
+def tables_of(results: Json) -> list[Table]:
+    return [table for section in sections(results) for table in section.tables]
+
+
+def sampled(results: Json) -> dict[str, Json]:
+    """The results whose continuations are shown side by side."""
+    match results["kind"]:
+        case "train":
+            return {"Before": results["before"], "After": results["after"]}
+        case "compare":
+            return {name: result for name, result in results["methods"].items() if "samples" in result}
+    return {"Model": results} if "samples" in results else {}
+
+
+def _of_training(results: Json) -> list[Section]:
+    found = [
+        Section(
+            "Measures",
+            "Brackets hold 95% intervals. Marked rows got materially worse.",
+            [tables.before_after_table(results)],
+        ),
+        Section("Training", figures=figures.training_figures(results["training"]["history"])),
+    ]
+    if probes := {name: results[name]["probe"] for name in ("before", "after") if results[name].get("probe")}:
+        note = "One sentence, repeated. Curves that stay high mean that each copy makes the next more likely."
+        found.append(Section("Probe", note, figures=figures.probe_figures(probes)))
+    if (neurons := results["training"].get("neurons")) and "after" in neurons:
+        note = "Measured on one fixed set of texts on which the original model loops."
+        found.append(
+            Section(
+                "Neurons", note, [tables.neuron_change_table(neurons["change"])], figures.neuron_change_figures(neurons)
+            )
+        )
+    return found

@@ -1,0 +1,23 @@
+"""The report as one self-contained HTML page."""
+
+from base64 import b64encode
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ditto.report.contents import sampled, sections
+from ditto.report.figures import png
+from ditto.storage import Json, write_atomically
+
+_SHOWN_PROMPTS = 12
+
+
+def write_page(results: Json, path: Path) -> None:
+    environment = Environment(
+        loader=PackageLoader("ditto", "report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters["embedded"] = lambda figure: "data:image/png;base64," + b64encode(png(figure)).decode()
+    page = environment.get_template("page.html.jinja").render(
+        results=results, sections=sections(results), sampled=sampled(results), shown=_SHOWN_PROMPTS
+    )
+    write_atomically(path, page)

@@ -1,0 +1,103 @@
+"""Results as tables of text, for the terminal, the HTML page and the model card alike."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from ditto.metrics.measures import MEASURES
+from ditto.storage import Json
+
+_COMPARED = ("mauve", "perplexity", "accuracy", "rep_4", "rep_sen", "loop_rate")
+_COMPARED_HARMS = ("near_repeat", "copy_quotation", "copy_structured", "surprise", "length")
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    flagged: set[str] = field(default_factory=set)  # the first cells of rows to draw attention to
+
+    def markdown(self) -> str:
+        rule = ["---", *["---:"] * (len(self.header) - 1)]
+        return "".join(f"| {' | '.join(cells)} |\n" for cells in (self.header, rule, *self.rows))
+
+
+def measures_table(title: str, columns: Mapping[str, Json | None], harms: Iterable[str] = ()) -> Table:
+    """A row per measure and a column per result, with 95% intervals in brackets."""
+    results = {name: result for name, result in columns.items() if result}
+    rows = [
+        [measure.label, *(_with_interval(result, name) for result in results.values())]
+        for name, measure in MEASURES.items()
+        if any(result.get(name) is not None for result in results.values())
+    ]
+    return Table(title, ["Measure", *results], rows, {MEASURES[name].label for name in harms})
+
+
+def before_after_table(results: Json) -> Table:
+    columns = {"Before": results["before"], "After": results["after"], "Human": results["human"]}
+    return measures_table("Before and after", columns, results["verdict"]["harms"])
+
+
+def comparison_table(methods: Mapping[str, Json]) -> Table:
+    """A row per method: the paper's columns, the harm checks and the time taken."""
+    wanted = (*_COMPARED, "rouge1", "rouge2", "rougeLsum", *_COMPARED_HARMS)
+    names = [name for name in wanted if any(name in result for result in methods.values())]
+    rows = [
+        [method, *(MEASURES[name].text(result.get(name)) for name in names), _minutes(result.get("seconds"))]
+        for method, result in methods.items()
+    ]
+    return Table("Methods", ["Method", *(MEASURES[name].label for name in names), "Minutes"], rows)
+
+
+def probe_table(corpora: Json) -> Table:
+    copies = len(next(iter(corpora.values()))["tp"])
+    shown = sorted({copy for copy in (0, 1, 2, 5, 10, 20, 50) if copy < copies} | {copies - 1})
+    rows = [
+        [f"{corpus} {curve.upper()}", *(f"{values[copy]:.2f}" for copy in shown)]
+        for corpus, curves in corpora.items()
+        for curve, values in curves.items()
+    ]
+    return Table("Self-reinforcement by copy", ["Curve", *map(str, shown)], rows)
+
+
+def neuron_tables(result: Json) -> list[Table]:
+    top = [[str(n["layer"]), str(n["index"]), f"{n['delta']:.3f}"] for n in result["neurons"][:10]]
+    counts = zip(result["per_layer"], *result["heads"].values(), strict=False)
+    layers = [[str(layer), *map(str, row)] for layer, row in enumerate(counts)]
+    tables = [
+        Table(f"Top neurons on {result['texts']} looping texts", ["Layer", "Index", "Δ"], top),
+        Table("Per layer", ["Layer", "Repetition neurons", "Induction heads", "Self-finding heads"], layers),
+    ]
+    for kind, experiment in result["interventions"].items():
+        rows = [
+            [str(row["k"]), str(row["top_loops"]), str(row["random_loops"])]
+            + [MEASURES["perplexity"].text(row[key]) for key in ("top_perplexity", "random_perplexity")]
+            for row in experiment["rows"]
+        ]
+        unchanged = MEASURES["perplexity"].text(experiment["perplexity"])
+        title = f"{kind.title()}: {experiment['texts']} texts, perplexity {unchanged} with no change"
+        tables.append(Table(title, ["K", "Loops, top", "Loops, random", "Perplexity, top", "Perplexity, random"], rows))
+    return tables
+
+
+def neuron_change_table(change: Json) -> Table:
+    labels = {
+        "overlap": "Overlap of the top neurons",
+        "rank_correlation": "Rank correlation of Δ",
+        "top_delta_before": "Mean Δ of the original top neurons, before",
+        "top_delta_after": "Mean Δ of the original top neurons, after",
+    }
+    rows = [[label, f"{change[key]:.3f}"] for key, label in labels.items() if change[key] is not None]
+    return Table("Repetition neurons", ["Measure", "Value"], rows)
+
+
+def _with_interval(result: Json, name: str) -> str:
+    text = MEASURES[name].text
+    if name == "mauve" and name in result:
+        return f"{text(result[name])} [±{text(result['mauve_spread'])}]"
+    bounds = result.get("intervals", {}).get(name)
+    return text(result.get(name)) + (f" [{text(bounds[0])}, {text(bounds[1])}]" if bounds else "")
+
+
+def _minutes(seconds: float | None) -> str:
+    return "" if seconds is None else f"{seconds / 60:.1f}"
