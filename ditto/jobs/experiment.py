@@ -24,11 +24,12 @@ from ditto.models.loading import Checkpoint
 from ditto.models.own_text import sample_own_text
 from ditto.report.page import write_page
 from ditto.storage import Json
+from ditto.text.loops import find_loop
 from ditto.training.config import DittoConfig
 
 
 class Experiment:
-    """Mistakes are caught when it is made and entered, before any long work. Use it as `with Experiment(…).opened()`."""
+    """Use as `with Experiment(…).opened()`. Both steps catch mistakes, before any long work."""
 
     def __init__(self, kind: str, model: str, data: str | None, folder: str | Path, config: RunConfig) -> None:
         self.kind, self.folder = kind, Path(folder)
@@ -130,6 +131,8 @@ class Experiment:
 
         examples = list(map(Example.plain, self._stage("own_text", sample)["rows"]))
         train, held_out = examples[: sizes[0]], examples[sizes[0] :]
+        # The anchor would hold the model to the loops in its own samples.
+        train = [e for e in train if not find_loop(self.original.vocabulary.decode(e.tokens))] or train
         return Corpus(write_dataset(train, scratch), held_out[: sizes[1]], held_out[sizes[1] :], human=False)
 
     def _evaluator(self, examples: list[Example], **changes: Any) -> Evaluator:

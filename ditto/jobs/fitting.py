@@ -14,7 +14,7 @@ from ditto.jobs.folder import appearing_whole, last_whole_checkpoint
 from ditto.jobs.run_config import RunConfig
 from ditto.metrics.evaluation import Evaluator
 from ditto.models.loading import Checkpoint
-from ditto.models.structure import pad_id
+from ditto.models.structure import pad_id, switch_off_dropout
 from ditto.storage import Json
 from ditto.training.neuron_callback import RepetitionNeuronCallback
 from ditto.training.repetition_callback import RepetitionCallback
@@ -78,6 +78,8 @@ def fit(
 
 def _prepared(start: Checkpoint, config: RunConfig) -> Any:
     model = start.load(for_training=True)
+    if not config.run.dropout:
+        switch_off_dropout(model)
     if config.run.lora:
         from ditto.models.adapters import add_lora
 

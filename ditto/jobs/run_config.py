@@ -14,6 +14,7 @@ from ditto.data.corpus import DataConfig
 from ditto.data.files import read_lines
 from ditto.errors import DittoError
 from ditto.metrics.evaluation_config import EvaluationConfig
+from ditto.models.decoding import Strategy
 from ditto.models.loading import LoadOptions
 from ditto.options import Options, check_keys, option
 from ditto.storage import FORMAT_VERSION, Json, check_version, plain
@@ -30,11 +31,12 @@ class RunOptions(Options):
     lora_rank: int = option(16, "The adapter's rank.", low=1)
     merge: bool = option(False, "Merge the adapter into the saved model, and keep it in adapter/ too.")
     freeze_embeddings: bool = option(True, "Leave the embeddings and the output head as they are.")
+    dropout: bool = option(False, "Keep the model's dropout, whose noise the anchor would have to fight.")
     checks: int = option(2, "Validations during training; the best harmless one is kept. 0 keeps the last.", low=0)
     validation_prompts: int = option(24, "Prompts in each of those validations.", low=1)
     neurons: bool = option(False, "Follow the repetition neurons through training.")
     mle_steps: int = option(0, "In the recipes, the updates of the MLE stage that comes first.", low=0)
-    decodings: tuple[str, ...] = option(("greedy",), "In the recipes, the decodings to evaluate.")
+    decodings: tuple[Strategy, ...] = option(("greedy",), "In the recipes, the decodings to evaluate.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ from ditto.storage import Json
 
 
 def train(experiment: Experiment) -> Json:
+    """Train a model out of its loops, and report what it cost."""
     config, model = experiment.config, experiment.folder / "model"
     before = experiment.measure("before")
     training = experiment.train(model.name, config.ditto, checks=config.run.checks)

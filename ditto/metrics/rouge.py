@@ -28,10 +28,15 @@ class _AnyScriptTokenizer:
 
 
 def rouge(predictions: Sequence[str], references: Sequence[str]) -> dict[str, Estimate]:
-    """Mean F-measures. Lsum reads one sentence a line, so the texts are split here."""
+    """Mean F-measures."""
     scorer = RougeScorer(list(KINDS), tokenizer=_AnyScriptTokenizer())
     scores = [
-        scorer.score("\n".join(split_sentences(reference)), "\n".join(split_sentences(prediction)))
+        scorer.score(_sentence_a_line(reference), _sentence_a_line(prediction))
         for prediction, reference in zip(predictions, references, strict=True)
     ]
     return {kind: mean([score[kind].fmeasure for score in scores]) for kind in KINDS}
+
+
+def _sentence_a_line(text: str) -> str:
+    """Lsum needs that. A text that has line breaks was split by its maker, and published scores rest on that split."""
+    return text if "\n" in text.strip() else "\n".join(split_sentences(text))

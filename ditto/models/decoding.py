@@ -17,6 +17,8 @@ from ditto.models.generation import beam_search, generate
 from ditto.options import Options, option
 from ditto.seeding import rng_for
 
+Strategy = Literal["greedy", "beam", "top-k", "top-p"]
+
 _DRY_BREAKERS = frozenset('\n:"*')
 _DRY_LONGEST_MATCH = 50
 _NUCLEUS_FIRST_LOOK = 2048
@@ -24,7 +26,7 @@ _NUCLEUS_FIRST_LOOK = 2048
 
 @dataclass(frozen=True, kw_only=True)
 class Decoding(Options):
-    decoding: Literal["greedy", "beam", "top-k", "top-p"] = option("greedy", "How each token is chosen.")
+    decoding: Strategy = option("greedy", "How each token is chosen.")
     top_k: int = option(50, "k for top-k sampling.", low=1)
     top_p: float = option(0.9, "p for top-p sampling.", low=0, high=1)
     num_beams: int = option(4, "The width of beam search.", low=1)

@@ -6,16 +6,16 @@ from torch import Tensor
 _SMALLEST_MASS = 1e-5
 
 
-def anchor_divergence(logprobs: Tensor, original: Tensor, left_out: Tensor) -> Tensor:
-    """KL(original ‖ model) for each token. All three are tokens × k, over the same distinct candidates.
+def anchor_divergence(logprobs: Tensor, original: Tensor, left_out: Tensor, shift: Tensor | float = 0) -> Tensor:
+    """KL(original ‖ model) for each token. All four are tokens × k, over the same distinct candidates.
 
     The candidates marked `left_out` are removed from both distributions, so that the anchor does not pull against
-    a penalty on them.
+    a penalty on them. `shift` is added to the original's logits.
     """
-    ours, theirs = _with_rest(logprobs, left_out), _with_rest(original, left_out)
+    ours, theirs = _with_rest(logprobs, left_out, 0), _with_rest(original, left_out, shift)
     return (theirs.exp() * (theirs - ours)).sum(1)
 
 
-def _with_rest(logprobs: Tensor, left_out: Tensor) -> Tensor:
+def _with_rest(logprobs: Tensor, left_out: Tensor, shift: Tensor | float) -> Tensor:
     rest = (1 - logprobs.exp().sum(1, keepdim=True)).clamp(min=0) + _SMALLEST_MASS
-    return torch.cat([logprobs.masked_fill(left_out, -1e4), rest.log()], dim=1).log_softmax(1)
+    return torch.cat([(logprobs + shift).masked_fill(left_out, -1e4), rest.log()], dim=1).log_softmax(1)

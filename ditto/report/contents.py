@@ -22,7 +22,11 @@ def sections(results: Json) -> list[Section]:
             return _of_training(results)
         case "compare":
             methods = results["methods"]
-            return [Section("Comparison", "", [tables.comparison_table(methods)], figures.comparison_figures(methods))]
+            comparison = Section(
+                "Comparison", "", [tables.comparison_table(methods)], figures.comparison_figures(methods)
+            )
+            changes = (_of_neurons(f"Neurons, {name}", result.get("neurons")) for name, result in methods.items())
+            return [comparison, *(section for found in changes for section in found)]
         case "neurons" if not results["neurons"]:
             return [
                 Section("Neurons", f"None of the {results['candidates']} texts that were generated had a usable loop.")
@@ -67,11 +71,18 @@ def _of_training(results: Json) -> list[Section]:
     if probes := {name: results[name]["probe"] for name in ("before", "after") if results[name].get("probe")}:
         note = "One sentence, repeated. Curves that stay high mean that each copy makes the next more likely."
         found.append(Section("Probe", note, figures=figures.probe_figures(probes)))
-    if (neurons := results["training"].get("neurons")) and "after" in neurons:
-        note = "Measured on one fixed set of texts on which the original model loops."
-        found.append(
-            Section(
-                "Neurons", note, [tables.neuron_change_table(neurons["change"])], figures.neuron_change_figures(neurons)
-            )
+    return found + _of_neurons("Neurons", results["training"]["neurons"])
+
+
+def _of_neurons(title: str, followed: Json | None) -> list[Section]:
+    if not followed or "after" not in followed:
+        return []
+    note = "Measured on one fixed set of texts on which the model looped before training."
+    return [
+        Section(
+            title,
+            note,
+            [tables.neuron_change_table(followed["change"], title)],
+            figures.neuron_change_figures(followed),
         )
-    return found
+    ]

@@ -80,7 +80,7 @@ def neuron_tables(result: Json) -> list[Table]:
     return tables
 
 
-def neuron_change_table(change: Json) -> Table:
+def neuron_change_table(change: Json, title: str) -> Table:
     labels = {
         "overlap": "Overlap of the top neurons",
         "rank_correlation": "Rank correlation of Δ",
@@ -88,7 +88,7 @@ def neuron_change_table(change: Json) -> Table:
         "top_delta_after": "Mean Δ of the original top neurons, after",
     }
     rows = [[label, f"{change[key]:.3f}"] for key, label in labels.items() if change[key] is not None]
-    return Table("Repetition neurons", ["Measure", "Value"], rows)
+    return Table(title, ["Measure", "Value"], rows)
 
 
 def _with_interval(result: Json, name: str) -> str:

@@ -51,11 +51,18 @@ def find_loop(text: str) -> Loop | None:
     run = counted or exact
     if run is None:
         return None
-    # Punctuation before the first word matches too, but belongs to the text before the loop.
-    unit = tokens[run.start : run.start + run.period]
-    first = run.start + next((index for index, token in enumerate(unit) if token[0].isalnum() or token == "|"), 0)
+    first = run.start + _lead_in(tokens, run)
     start, onset, last = (_offset(text, index) for index in (first, first + run.period, run.end - 1))
     return Loop(start, onset, last + len(tokens[run.end - 1]), text[start:onset], (run.end - first) // run.period)
+
+
+def _lead_in(tokens: list[str], run: Run) -> int:
+    """The marks that end the text before a loop may match it too. The unit starts after them, at a line or a word."""
+    unit = tokens[run.start : run.start + run.period]
+    marks = unit[: next((index for index, token in enumerate(unit) if token[0].isalnum()), 0)]
+    if "\n" in marks:
+        return len(marks) - marks[::-1].index("\n")
+    return 0 if run.start == 0 or tokens[run.start - 1] == "\n" else len(marks)
 
 
 def _offset(text: str, token_index: int) -> int:

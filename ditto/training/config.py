@@ -17,7 +17,7 @@ class DittoConfig(Options):
 
     decay: float = option(0.5, "λ: a repeat should be this many times as likely as one copy earlier.", low=0, high=1)
     mix: float = option(0.5, "The share of updates that penalise repeats; 0 is plain MLE.", low=0, high=1)
-    variant: Literal["abs", "clip", "mse"] = option("clip", "abs is the paper's loss; clip only pushes down.")
+    variant: Literal["abs", "clip", "mse", "margin"] = option("clip", "abs is the paper's loss; clip only pushes down.")
     penalty_weight: float = option(8.0, "The weight of the penalty on repeats.", low=0)
     combine: bool = option(False, "Learn the data in the penalty updates too, by summing the losses.")
 
@@ -41,6 +41,9 @@ class DittoConfig(Options):
     copy_length: int = option(128, "The most tokens in such a row.", low=8)
 
     anchor: float = option(0.15, "The weight of the KL divergence from the original model on our own rows.", low=0)
+    aversion: float = option(
+        2.0, "On mined rows the anchor's logit for a token written c times is lowered by this times √c.", low=0
+    )
     learn_data: bool = option(True, "Learn the data. If false it only holds the model to the original's predictions.")
 
     method: Literal["ditto", "ul_token", "ul_token_seq", "scalegrad"] = option("ditto", "The loss: ours or a rival's.")

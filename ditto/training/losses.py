@@ -45,10 +45,15 @@ class Losses:
         repeats = torch.where(penalised, targets[previous], targets)
         favourites, original = self._favourites(batch, config.anchor, including=repeats)
         left_out = (favourites == repeats[:, None]) & penalised[:, None]
+        shift = -config.aversion * _times_written(batch, favourites).sqrt()
 
         def objective(logprobs: Tensor, chunk: slice, table: Tensor) -> Tensor:
             now, earlier = logprobs[penalised[chunk], 1], table[previous[chunk][penalised[chunk]], 0]
-            held = self._divergence(logprobs[:, 2:], original[chunk], left_out[chunk])
+            held = self._divergence(logprobs[:, 2:], original[chunk], left_out[chunk], shift[chunk])
+            if config.variant == "margin":
+                rival = logprobs[:, 2:].masked_fill(left_out[chunk], -1e4)[penalised[chunk]].amax(1)
+                self._penalty(now, earlier)
+                return config.penalty_weight * nn.functional.softplus(now - rival).sum() + config.anchor * held
             return config.penalty_weight * self._penalty(now, earlier) + config.anchor * held
 
         return token_loss(model, batch, torch.cat([targets[:, None], repeats[:, None], favourites], dim=1), objective)
@@ -98,18 +103,19 @@ class Losses:
             penalties = unlikelihood(now)
             self._tally.add("ul_seq_loss", penalties)
         else:
-            penalties = token_penalties(now, earlier, config.decay, config.variant)
+            penalties = token_penalties(now, earlier, config.decay, config.variant.replace("margin", "clip"))
             self._tally.add("ditto_loss", penalties)
             self._tally.add("ditto_ratio", (now - earlier).clamp(max=50).exp())
             self._tally.add("ditto_pooled_ratio", now.exp(), count=earlier.exp().sum())
         return penalties.sum()
 
-    def _divergence(self, logprobs: Tensor, original: Tensor, left_out: Tensor | None = None) -> Tensor:
+    def _divergence(
+        self, logprobs: Tensor, original: Tensor, left_out: Tensor | None = None, shift: Tensor | float = 0
+    ) -> Tensor:
         if not original.shape[1]:
             return logprobs.sum()  # an empty sum, which keeps the graph
-        divergence = anchor_divergence(
-            logprobs, original, torch.zeros_like(original).bool() if left_out is None else left_out
-        )
+        left_out = torch.zeros_like(original, dtype=torch.bool) if left_out is None else left_out
+        divergence = anchor_divergence(logprobs, original, left_out, shift)
         self._tally.add("anchor_loss", divergence)
         return divergence.sum()
 
@@ -143,6 +149,18 @@ def _penalty_batch(model: nn.Module, rows: Sequence[Row], keep_all: bool) -> tup
         batch = Batch(batch.inputs, batch.targets.masked_fill(~needed, IGNORE))
     index = batch.scored.flatten().cumsum(0).view_as(previous) - 1
     return batch, torch.where(penalised, index.gather(1, earlier), NO_COPY)[batch.scored]
+
+
+def _times_written(batch: Batch, candidates: Tensor) -> Tensor:
+    """For each scored token's candidates, how often each is among the earlier scored tokens of its row."""
+    sizes = batch.scored.sum(1).tolist()
+    counts = [
+        (row_candidates[:, :, None] == targets).transpose(0, 1).tril(-1).sum(2).T
+        for targets, row_candidates in zip(
+            batch.targets[batch.scored].split(sizes), candidates.split(sizes), strict=True
+        )
+    ]
+    return torch.cat(counts).float()
 
 
 def _earlier_targets(batch: Batch) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,40 @@
+"""accelerate launch recipes/cnndm_ditto.py [--config FILE] [--model NAME] [--data SOURCE] [--out DIR]"""
+
+from pathlib import Path
+
+from ditto.cli.recipe import Setting, run_recipe
+from ditto.jobs.experiment import Experiment
+from ditto.storage import Json
+from ditto.training.config import DittoConfig
+
+CONFIGS = Path(__file__).parents[1] / "configs"
+
+
+def recipe(experiment: Experiment) -> Json:
+    """Summarization: MLE against DITTO, each decoded with and without trigram blocking."""
+    config, folder, mle = experiment.config, experiment.folder, DittoConfig.preset("mle")
+
+    base = None
+    if config.run.mle_steps:
+        experiment.train("base", mle, max_steps=config.run.mle_steps)
+        base = folder / "base"
+
+    methods = {}
+    for name, method in (("MLE", mle), ("DITTO", config.ditto)):
+        model = name.lower()
+        stage = experiment.train(model, method, start=base)
+        plain = experiment.measure(model, folder / model, no_repeat_ngram_size=0)
+        methods[name] = {**plain, "seconds": stage["seconds"], "neurons": stage["neurons"]}
+        methods[f"{name}, trigram blocking"] = experiment.measure(
+            f"{model}.blocked", folder / model, no_repeat_ngram_size=3
+        )
+    return experiment.finish({"methods": {**methods, "Human": experiment.human_rates()}})
+
+
+if __name__ == "__main__":
+    run_recipe(
+        recipe,
+        "compare",
+        gpu=Setting(CONFIGS / "cnndm_paper.yaml", "facebook/bart-large", "abisee/cnn_dailymail"),
+        cpu=Setting(CONFIGS / "cnndm_cpu.yaml", "google-t5/t5-small", "abisee/cnn_dailymail"),
+    )

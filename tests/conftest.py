@@ -1,0 +1,83 @@
+import json
+import os
+from pathlib import Path
+
+os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+
+import pytest
+import yaml
+from hypothesis import settings
+
+from ditto.cli.main import main
+from tests import tiny
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def real_data():
+    """The folder of real data that docs/contributing.md describes."""
+    folder = Path(os.environ.get("DITTO_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        (pytest.fail if os.environ.get("DITTO_REQUIRE_DATA") else pytest.skip)(
+            f"No real data in {folder}; set DITTO_DATA."
+        )
+    return folder
+
+
+@pytest.fixture(scope="session")
+def saved(tmp_path_factory):
+    """A folder with tiny models, data and a small config."""
+    folder = tmp_path_factory.mktemp("saved")
+    for name, net in (
+        ("gpt2", tiny.looping_model()),
+        ("chat", tiny.model()),
+        ("bart", tiny.model("bart")),
+        ("bert", tiny.model("bert")),
+    ):
+        net.save_pretrained(folder / name)
+        tiny.tokenizer(chat=name == "chat").save_pretrained(folder / name)
+    (folder / "texts.txt").write_text("\n".join(map(tiny.prose, range(60))))
+    for name, keys in (("chats", ("instruction", "output")), ("pairs", ("article", "highlights"))):
+        records = (dict(zip(keys, (tiny.prose(n, 2), tiny.prose(-n, 3)), strict=True)) for n in range(1, 40))
+        (folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, records)))
+    config = {
+        "ditto": tiny.RECIPE,
+        "training": {"max_steps": 4, "logging_steps": 1, "warmup_steps": 0},
+        "data": {"max_length": 32, "own_samples": 8},
+        "evaluation": vars(tiny.EVALUATION),
+        "neurons": vars(tiny.NEURONS),
+        "run": {"validation_prompts": 2},
+    }
+    (folder / "tiny.yaml").write_text(yaml.safe_dump(config))
+    return folder
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command that must succeed, and return its JSON."""
+
+    def run(*argv):
+        capsys.readouterr()
+        status = main([*map(str, argv), "--json"])
+        output = capsys.readouterr()
+        assert status == 0, output.err
+        return json.loads(output.out)
+
+    return run
+
+
+@pytest.fixture
+def mistake(capsys):
+    """Run a command that must be refused, and return its message."""
+
+    def run(*argv):
+        capsys.readouterr()
+        status = main(list(map(str, argv)))
+        output = capsys.readouterr()
+        assert (status, output.out) == (2, "")
+        assert "Traceback" not in output.err
+        return output.err
+
+    return run

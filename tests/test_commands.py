@@ -1,0 +1,239 @@
+"""The commands and recipes, end to end on tiny models."""
+
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer
+
+from ditto.cli.main import main
+from ditto.jobs import experiment
+from ditto.jobs.compare import METHODS
+from ditto.jobs.folder import claimed
+from ditto.jobs.run_config import RunConfig
+from tests import tiny
+
+ROOT = Path(__file__).parents[1]
+SMALL = ["--prompts", 3, "--prefix-tokens", 6, "--new-tokens", 8, "--probe-sentences", 1]
+
+
+@pytest.fixture
+def train(saved, tmp_path):
+    def command(*extra, model="gpt2", data="texts.txt", out="run", name="train"):
+        source = ["--data", saved / data] if data else []
+        return [name, saved / model, *source, "--out", tmp_path / out, "--config", saved / "tiny.yaml", *extra]
+
+    return command
+
+
+def saved_weights(folder):
+    return tiny.weights(AutoModelForCausalLM.from_pretrained(folder / "model"))
+
+
+@pytest.mark.parametrize("data", ["texts.txt", None])
+def test_train_leaves_a_plain_model_and_its_report(cli, train, tmp_path, data, capsys):
+    command, folder = train("--neurons", "--learning_rate", "1e-2", data=data), tmp_path / "run"
+    results = cli(*command)
+    assert results == json.loads((folder / "results.json").read_text())
+    assert (results["version"], results["seed"], results["config"]["training"]["learning_rate"]) == (1, 42, 0.01)
+    assert (results["human"] is None, results["config"]["ditto"]["learn_data"]) == (data is None, data is not None)
+    assert results["before"]["perplexity"] != results["after"]["perplexity"]
+    assert not torch.equal(saved_weights(folder), tiny.weights(tiny.looping_model()))
+    assert AutoModelForCausalLM.from_pretrained(folder / "model").config.use_cache
+    assert AutoTokenizer.from_pretrained(folder / "model").eos_token == "</s>"
+    assert "| Loop rate |" in (folder / "model" / "README.md").read_text()
+    assert "<h2>Neurons</h2>" in (folder / "report.html").read_text()
+    assert RunConfig.read(folder / "config.yaml").training["max_steps"] == 4
+    assert main(list(map(str, command))) == 0
+    assert results["verdict"]["text"] in capsys.readouterr().out
+
+
+def test_a_run_killed_while_saving_goes_on_to_the_same_result(cli, train, tmp_path, monkeypatch):
+    expected, save = cli(*train(out="whole")), Trainer._save_rng_state
+
+    def die_at_the_second_save(trainer, folder):
+        if trainer.state.global_step == 4:
+            raise KeyboardInterrupt
+        save(trainer, folder)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "_save_rng_state", die_at_the_second_save)
+        assert main(list(map(str, train()))) == 130
+    resumed = cli(*train())
+    assert resumed["training"]["resumed"]
+    assert resumed["after"] == expected["after"]
+    assert torch.equal(saved_weights(tmp_path / "run"), saved_weights(tmp_path / "whole"))
+
+
+def test_a_failing_last_evaluation_does_not_cost_the_training(cli, train, tmp_path, monkeypatch):
+    measure = experiment.measure
+
+    def fill_the_disk(checkpoint, evaluator, original):
+        if checkpoint is not original:
+            raise OSError(28, "No space left on device")
+        return measure(checkpoint, evaluator, original)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(experiment, "measure", fill_the_disk)
+        assert main(list(map(str, train()))) == 1
+    monkeypatch.setattr(experiment, "fit", None)
+    assert cli(*train())["training"]["updates"] == 4
+
+
+def test_the_best_harmless_checkpoint_is_kept_or_the_verdict_says_that_none_is(cli, train):
+    results = cli(*train("--learning_rate", 3, "--no-freeze-embeddings"))
+    scores = {e["step"]: e["eval_ditto_score"] for e in results["training"]["history"] if "eval_ditto_score" in e}
+    assert results["training"]["kept_update"] == min(scores, key=scores.get)
+    assert "No checkpoint passed the harm checks" in results["verdict"]["text"]
+
+
+def test_a_folder_is_never_overwritten(cli, mistake, train, tmp_path):
+    cli(*train("--checks", 0))
+    before = (tmp_path / "run" / "results.json").read_bytes()
+    assert "decay was 0.5 and is 0.9" in mistake(*train("--checks", 0, "--decay", 0.9))
+    assert (tmp_path / "run" / "results.json").read_bytes() == before
+    assert "holds no run" in mistake(*train(out="run/model"))
+    with (
+        claimed(tmp_path / "busy", {"job": {}}),
+        pytest.raises(ValueError, match="Another run"),
+        claimed(tmp_path / "busy", {"job": {}}),
+    ):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("extra", "where", "message"),
+    [
+        ([], {"model": "gtp2"}, "Check the spelling"),
+        ([], {"model": "bert"}, "encoder-only"),
+        ([], {"model": "bart", "data": None}, "Give --data"),
+        ([], {"model": "bart"}, "needs pairs"),
+        ([], {"data": "absent.txt"}, "No such file"),
+        ([], {"data": "chats.jsonl"}, "no chat template"),
+        (["--decay", 1.5], {}, "decay must be from 0 to 1"),
+        (["--max-length", 999], {}, "has 256 positions"),
+        (["--new-tokens", 999], {}, "has 256 positions"),
+        (["--learning_rat", 1], {}, "Did you mean '--learning_rate'"),
+        (["--learning_rate", "fast"], {}, "invalid float"),
+        (["--learning_rate", -1], {}, "above 0"),
+        (["--merge"], {}, "needs --lora"),
+    ],
+)
+def test_mistakes_are_caught_before_anything_is_written(mistake, train, tmp_path, extra, where, message):
+    assert message in mistake(*train(*extra, **where))
+    assert not (tmp_path / "run").exists()
+
+
+def test_mistakes_of_the_surroundings(mistake, train, saved, tmp_path, monkeypatch):
+    (tmp_path / "few.txt").write_text("One line.")
+    assert "too little data" in mistake(*train(data=tmp_path / "few.txt"))
+    assert "Cannot write" in mistake(*train(out="few.txt/run"))
+    tiny.tokenizer().save_pretrained(tmp_path / "pickled")
+    tiny.model().config.save_pretrained(tmp_path / "pickled")
+    torch.save(tiny.model().state_dict(), tmp_path / "pickled" / "pytorch_model.bin")
+    assert "--allow-pickle" in mistake(*train(model=tmp_path / "pickled"))
+    (tmp_path / "pickled" / "config.json").write_text('{"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}')
+    assert "--trust-remote-code" in mistake(*train(model=tmp_path / "pickled"))
+    monkeypatch.setattr("ditto.errors.find_spec", lambda _: None)
+    assert 'pip install ".[peft]"' in mistake(*train("--lora"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("training:\n  learning_rat: 1", "Did you mean 'learning_rate'"),
+        ("dito:\n  decay: 1", "Did you mean 'ditto'"),
+        ("ditto:\n  decay: 1\n  decay: 0", "given twice"),
+        ("ditto: [", "not valid YAML"),
+        ("ditto:\n  preset: papr", "Did you mean 'paper'"),
+        ("training:\n  max_steps: many", "must be a number"),
+        ("version: 2", "Upgrade ditto"),
+    ],
+)
+def test_config_mistakes(mistake, train, tmp_path, text, message):
+    (tmp_path / "bad.yaml").write_text(text)
+    assert message in mistake(*train("--config", tmp_path / "bad.yaml"))
+
+
+def test_yaml_reads_numbers_and_words_as_people_mean_them(tmp_path):
+    (tmp_path / "a.yaml").write_text("training:\n  learning_rate: 1e-4\n  save_strategy: no\n  bf16: false")
+    assert RunConfig.read(tmp_path / "a.yaml").training == {"learning_rate": 1e-4, "save_strategy": "no", "bf16": False}
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)
+def test_shipped_configs_are_valid(path):
+    assert RunConfig.read(path).training["max_steps"] > 0
+
+
+@pytest.mark.parametrize("merge", [False, True])
+def test_a_chat_model_with_lora(cli, train, tmp_path, merge):
+    results = cli(*train("--lora", *["--merge"] * merge, model="chat", data="chats.jsonl"))
+    assert results["before"]["samples"][0]["prompt"].endswith("assistant\n")
+    assert results["before"]["never_ends"] > 0
+    assert results["before"]["perplexity"] != results["after"]["perplexity"]
+    assert (tmp_path / "run" / ("adapter" if merge else "model") / "adapter_config.json").exists()
+    assert (tmp_path / "run" / "model" / "model.safetensors").exists() == merge
+
+
+def test_compare_fills_one_table_and_resumes(cli, train, monkeypatch):
+    command = train("--max_steps", 2, name="compare")
+    methods = cli(*command)["methods"]
+    assert list(methods) == [*METHODS, "human"]
+    assert methods["no_repeat_ngram"]["rep_3"] == 0 < methods["untrained"]["rep_3"]
+    assert len({methods[name]["perplexity"] for name in METHODS}) == 7
+    monkeypatch.setattr(experiment, "fit", None)
+    assert cli(*command)["methods"] == methods
+
+
+@pytest.mark.parametrize("decoding", ["greedy", "beam", "top-k", "top-p"])
+def test_evaluate(cli, saved, decoding):
+    result = cli("evaluate", saved / "gpt2", "--data", saved / "texts.txt", "--decoding", decoding, *SMALL)
+    assert (result["count"], len(result["samples"])) == (3, 3)
+    assert (result["rep_2"] > 0.5) == (decoding in ("greedy", "beam"))
+
+
+def test_evaluate_with_a_judge_and_mauve(cli, saved):
+    plain = cli("evaluate", saved / "gpt2", *SMALL)
+    judged = cli(
+        "evaluate", saved / "gpt2", *SMALL, "--judge", saved / "chat", "--mauve", "--mauve-featuriser", saved / "bert"
+    )
+    assert judged["surprise"] != plain["surprise"]
+    assert 0 <= judged["mauve"] <= 1
+
+
+def test_probe(cli, saved):
+    result = cli("probe", saved / "gpt2", "--data", saved / "texts.txt", "--books", saved / "texts.txt", "--copies", 3)
+    assert {name: len(curves["wr"]) for name, curves in result["probe"].items()} == {
+        "random": 3,
+        "book": 3,
+        "in_domain": 3,
+    }
+
+
+def test_neurons_reuses_its_texts(cli, saved, tmp_path, monkeypatch):
+    command = ["neurons", saved / "gpt2", "--out", tmp_path, "--texts", 2, "--intervention-texts", 1, "--margin", 6]
+    command += ["--greedy-tokens", 30, "--batch-size", 8, "--counts", 2]
+    first = cli(*command, "--window", 4)
+    monkeypatch.setattr("ditto.analysis.neuron_study.find_texts", None)
+    assert first["neurons"][0].keys() == {"layer", "index", "delta"}
+    assert cli(*command, "--window", 4)["neurons"] == first["neurons"] != cli(*command, "--window", 2)["neurons"]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "model", "data", "expected"),
+    [
+        ("wikitext103", "gpt2", "texts.txt", "DITTO, top-p"),
+        ("cnndm", "bart", "pairs.jsonl", "DITTO, trigram blocking"),
+        ("chat_lora", "chat", "chats.jsonl", "Never ends"),
+    ],
+)
+def test_recipes(train, monkeypatch, capsys, recipe, model, data, expected):
+    script = str(ROOT / "recipes" / f"{recipe}_ditto.py")
+    command = train("--mle-steps", 1, "--max_steps", 2, "--decodings", "top-p", model=model, data=data, name="--model")
+    monkeypatch.setattr(sys, "argv", [script, *map(str, command)])
+    with pytest.raises(SystemExit, match=r"^0$"):
+        runpy.run_path(script, run_name="__main__")
+    assert expected in capsys.readouterr().out

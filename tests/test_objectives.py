@@ -1,0 +1,140 @@
+"""Each loss against a plain loop written from its formula."""
+
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ditto import DittoConfig, DittoError, ditto_loss
+from ditto.data.collator import Collator
+from ditto.data.examples import Row
+from ditto.models.logprobs import batch_of_labels
+from ditto.models.original import Original
+from ditto.training.losses import Losses
+from ditto.training.tally import Tally
+from tests import tiny
+
+FORMULAS = {
+    "abs": lambda gap: -torch.log(1 - gap.abs()),
+    "clip": lambda gap: -torch.log(1 - gap.clamp(min=0)),
+    "mse": lambda gap: gap**2,
+}
+
+
+@given(st.integers(0, 10**6), st.floats(0, 1), st.sampled_from(list(FORMULAS)))
+def test_ditto_loss_and_gradient_equal_a_plain_loop(seed, decay, variant):
+    torch.manual_seed(seed)
+    logprobs = torch.rand(2, 7, dtype=torch.float64).log().requires_grad_()
+    previous = (torch.arange(7) - torch.randint(1, 4, (2, 1))).clamp(min=-1)
+    terms = [
+        FORMULAS[variant](logprobs[b, t].exp() - decay * logprobs[b, previous[b, t]].exp().item())
+        for b in range(2)
+        for t in range(7)
+        if previous[b, t] >= 0
+    ]
+    expected, actual = sum(terms) / len(terms), ditto_loss(logprobs, previous, decay, variant=variant)
+    torch.testing.assert_close(actual, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, logprobs) for loss in (actual, expected)))
+
+
+def test_no_gradient_reaches_the_earlier_copy():
+    logprobs = torch.tensor([[0.5, 0.9]]).log().requires_grad_()
+    ditto_loss(logprobs, torch.tensor([[-1, 0]])).backward()
+    assert logprobs.grad[0, 0] == 0
+    assert logprobs.grad[0, 1] > 0
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("decay", [0, 0.5, 1])
+def test_ditto_loss_is_finite_at_certainty(dtype, decay):
+    logprobs = torch.tensor([[-math.inf, 0, 0, -math.inf]], dtype=dtype, requires_grad=True)
+    loss = ditto_loss(logprobs, torch.tensor([[-1, 0, 1, 2]]), decay)
+    loss.backward()
+    assert loss.isfinite()
+    assert logprobs.grad.isfinite().all()
+
+
+def test_ditto_loss_with_no_repeat_is_a_differentiable_zero():
+    loss = ditto_loss(torch.zeros(1, 3, requires_grad=True), torch.full((1, 3), -1))
+    assert (loss.item(), loss.requires_grad) == (0, True)
+
+
+@pytest.mark.parametrize(("previous", "decay"), [([[-1]], 0.5), ([[-1, 2]], 0.5), ([[-1, -2]], 0.5), ([[-1, 0]], 1.5)])
+def test_ditto_loss_refuses_bad_input(previous, decay):
+    with pytest.raises(DittoError):
+        ditto_loss(torch.zeros(1, 2), torch.tensor(previous), decay)
+
+
+def logits_of(net, tokens):
+    """Row t predicts token t + 1."""
+    return net(torch.tensor([tokens])).logits[0]
+
+
+def assert_same_loss(net, actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
+    gradients = [torch.autograd.grad(loss, list(net.parameters())) for loss in (actual, expected)]
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("method", ["ul_token", "scalegrad"])
+def test_token_level_rivals_equal_their_formulas(method):
+    net, rows = tiny.looping_model(), [[5, 6, 7, 6, 8, 7, 7], [9, 6, 9, 9]]
+    expected = 0
+    for tokens in rows:
+        for t, logits in enumerate(logits_of(net, tokens)[:-1]):
+            target, earlier = tokens[t + 1], set(tokens[1 : t + 1])
+            if method == "ul_token":
+                p = logits.softmax(0)
+                expected += -p[target].log() - sum((1 - p[c]).clamp(min=1e-5).log() for c in earlier - {target})
+            else:
+                bonus = torch.tensor([0 if token in earlier else math.log(0.2) for token in range(len(logits))])
+                expected += -(logits + bonus).log_softmax(0)[target]
+    batch = batch_of_labels(net, Collator(0)([{"input_ids": tokens} for tokens in rows]), trim=True)
+    assert_same_loss(net, Losses(DittoConfig.preset(method), None, Tally()).on_data(net, batch), expected)
+
+
+# In the second row the model was steered: at position 4 it wanted the token of position 2.
+PENALISED = [
+    Row([9, 5, 6, 5, 6, 5], 1, previous=[-1, -1, -1, 1, 2, 3]),
+    Row([7, 8, 8, 9, 6], 2, previous=[-1, -1, -1, -1, 2]),
+]
+
+
+@pytest.mark.parametrize("preset", ["paper", "ul_token_seq"])
+def test_penalty_rows_equal_their_formulas(preset):
+    net, expected = tiny.looping_model(), 0
+    for row in PENALISED:
+        p = logits_of(net, row.tokens).softmax(1)
+        for t, earlier in enumerate(row.previous):
+            if earlier >= 0:
+                token = row.tokens[earlier]
+                target = 0.5 * p[earlier - 1, token].item() if preset == "paper" else 0
+                expected += -(1 - (p[t - 1, token] - target).abs()).log()
+    assert_same_loss(net, Losses(DittoConfig.preset(preset), None, Tally()).on_penalty_rows(net, PENALISED), expected)
+
+
+def test_the_anchor_is_the_kl_from_the_averse_original_without_the_penalised_token():
+    net, before = tiny.model(vocab_size=20), tiny.model(vocab_size=20)
+    original = Original(net)
+    with torch.no_grad():
+        net.lm_head.weight.mul_(20)
+    expected = 0
+    for row in PENALISED:
+        ours, theirs = logits_of(net, row.tokens), logits_of(before, row.tokens).detach()
+        for t in range(row.start, len(row.tokens)):
+            kept = [token for token in range(20) if row.previous[t] < 0 or token != row.tokens[row.previous[t]]]
+            shift = torch.tensor([-1.5 * math.sqrt(row.tokens[row.start : t].count(token)) for token in kept])
+            target = (theirs[t - 1, kept] + shift).log_softmax(0)
+            expected += (target.exp() * (target - ours[t - 1, kept].log_softmax(0))).sum()
+    config = DittoConfig(penalty_weight=0, anchor=1, aversion=1.5)
+    assert_same_loss(net, Losses(config, original, Tally()).on_penalty_rows(net, PENALISED), expected)
+
+
+def test_copy_rows_learn_only_the_copied_tokens():
+    net, row = tiny.model(), Row([5, 6, 7, 5, 6, 7], 1, copied=[False] * 5 + [True])
+    expected = -2 * logits_of(net, row.tokens)[4].log_softmax(0)[7]
+    assert_same_loss(
+        net, Losses(DittoConfig(anchor=0, copy_weight=2), None, Tally()).on_copy_rows(net, [row]), expected
+    )
