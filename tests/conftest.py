@@ -5,7 +5,6 @@ from pathlib import Path
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
 
 import pytest
-import yaml
 from hypothesis import settings
 
 from ditto.cli.main import main
@@ -28,29 +27,8 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def saved(tmp_path_factory):
-    """A folder with tiny models, data and a small config."""
     folder = tmp_path_factory.mktemp("saved")
-    for name, net in (
-        ("gpt2", tiny.looping_model()),
-        ("chat", tiny.model()),
-        ("bart", tiny.model("bart")),
-        ("bert", tiny.model("bert")),
-    ):
-        net.save_pretrained(folder / name)
-        tiny.tokenizer(chat=name == "chat").save_pretrained(folder / name)
-    (folder / "texts.txt").write_text("\n".join(map(tiny.prose, range(60))))
-    for name, keys in (("chats", ("instruction", "output")), ("pairs", ("article", "highlights"))):
-        records = (dict(zip(keys, (tiny.prose(n, 2), tiny.prose(-n, 3)), strict=True)) for n in range(1, 40))
-        (folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, records)))
-    config = {
-        "ditto": tiny.RECIPE,
-        "training": {"max_steps": 4, "logging_steps": 1, "warmup_steps": 0},
-        "data": {"max_length": 32, "own_samples": 8},
-        "evaluation": vars(tiny.EVALUATION),
-        "neurons": vars(tiny.NEURONS),
-        "run": {"validation_prompts": 2},
-    }
-    (folder / "tiny.yaml").write_text(yaml.safe_dump(config))
+    tiny.save_all(folder)
     return folder
 
 

@@ -19,7 +19,7 @@ def test_callbacks_leave_the_weights_bit_for_bit(tmp_path, kind):
     repetition = RepetitionCallback(config=tiny.EVALUATION, every=1)
     neurons = RepetitionNeuronCallback(tiny.NEURONS, each_evaluation=True)
     assert torch.equal(run(repetition, neurons), run())
-    assert repetition.result["count"] == 4
+    assert repetition.result["count"] == 5
     assert [entry["step"] for entry in neurons.result["history"]] == [2, 4]
 
 

@@ -1,10 +1,12 @@
 """Tiny random models, a tokenizer and texts, shared by the tests and the processes that they start."""
 
+import json
 import random
 from functools import cache
 
 import torch
 import transformers
+import yaml
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast, TrainingArguments
 
@@ -184,3 +186,28 @@ def trained(trainer, **resume):
 
 def logged(trainer, name):
     return [entry[name] for entry in trainer.state.log_history if name in entry]
+
+
+def save_all(folder):
+    """Tiny models, data and a small config."""
+    for name, net in (
+        ("gpt2", looping_model()),
+        ("chat", model()),
+        ("bart", model("bart")),
+        ("bert", model("bert")),
+    ):
+        net.save_pretrained(folder / name)
+        tokenizer(chat=name == "chat").save_pretrained(folder / name)
+    (folder / "texts.txt").write_text("\n".join(map(prose, range(60))))
+    for name, keys in (("chats", ("instruction", "output")), ("pairs", ("article", "highlights"))):
+        records = (dict(zip(keys, (prose(n, 2), prose(-n, 3)), strict=True)) for n in range(1, 40))
+        (folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, records)))
+    config = {
+        "ditto": RECIPE,
+        "training": {"max_steps": 4, "logging_steps": 1, "warmup_steps": 0},
+        "data": {"max_length": 32, "own_samples": 8},
+        "evaluation": vars(EVALUATION),
+        "neurons": vars(NEURONS),
+        "run": {"validation_prompts": 2},
+    }
+    (folder / "tiny.yaml").write_text(yaml.safe_dump(config))

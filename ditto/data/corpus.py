@@ -40,7 +40,7 @@ class DataConfig(ReadOptions):
     own_samples: int = option(96, "With no data, how many rows the model writes to train on.", low=1)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Corpus:
     train: datasets.Dataset
     validation: list[Example]

@@ -43,6 +43,7 @@ def with_defaults(config: RunConfig, model_config: Any) -> Json:
 
 def training_arguments(values: Json, folder: Path, checks: int) -> TrainingArguments:
     """With `checks`, the run validates that many times and ends on its best checkpoint."""
+    _check_numbers(values)
     steps = values.get("max_steps", -1)
     if checks:
         every = -(-steps // checks) if steps > 0 else min(1 / checks, 0.999)
@@ -55,7 +56,6 @@ def training_arguments(values: Json, folder: Path, checks: int) -> TrainingArgum
         schedule |= {"metric_for_best_model": "ditto_score", "greater_is_better": False}
     else:
         schedule = {"save_steps": max(steps // 4, 1) if steps > 0 else 0.25}
-    _check_numbers(values)
     try:
         return TrainingArguments(output_dir=str(folder), **{**schedule, **values})
     except (ValueError, TypeError, ImportError) as error:

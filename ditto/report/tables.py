@@ -42,8 +42,13 @@ def comparison_table(methods: Mapping[str, Json]) -> Table:
     """A row per method: the paper's columns, the harm checks and the time taken."""
     wanted = (*_COMPARED, "rouge1", "rouge2", "rougeLsum", *_COMPARED_HARMS)
     names = [name for name in wanted if any(name in result for result in methods.values())]
+
+    def cell(result: Json, name: str) -> str:
+        # Methods differ so little in ROUGE that the figure means nothing without its interval.
+        return _with_interval(result, name) if "rouge" in name else MEASURES[name].text(result.get(name))
+
     rows = [
-        [method, *(MEASURES[name].text(result.get(name)) for name in names), _minutes(result.get("seconds"))]
+        [method, *(cell(result, name) for name in names), _minutes(result.get("seconds"))]
         for method, result in methods.items()
     ]
     return Table("Methods", ["Method", *(MEASURES[name].label for name in names), "Minutes"], rows)

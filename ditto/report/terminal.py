@@ -18,14 +18,14 @@ _SHOWN_CHARACTERS = 420
 
 
 def show(*parts: Table | str) -> None:
-    console = Console(width=shutil.get_terminal_size().columns if sys.stdout.isatty() else 160, highlight=False)
+    console = Console(width=shutil.get_terminal_size().columns if sys.stdout.isatty() else 200, highlight=False)
     for part in parts:
         if isinstance(part, str):
             console.print(Text(part), soft_wrap=True)
             continue
         table = rich.table.Table(title=Text(part.title), box=rich.box.SIMPLE_HEAD, title_justify="left")
-        for name in part.header:
-            table.add_column(Text(name), overflow="fold")
+        for index, name in enumerate(part.header):
+            table.add_column(Text(name), overflow="fold", no_wrap=index == 0 and name != "Prompt")
         for row in part.rows:
             table.add_row(*map(Text, row), style="bold red" if row[0] in part.flagged else None)
         console.print(table)

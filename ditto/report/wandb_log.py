@@ -27,7 +27,7 @@ def log_figures(section: str, figures: Figures, scalars: Mapping[str, float], st
 
 
 def log_report(results: Json) -> None:
-    """All that the HTML page shows."""
+    """All that the HTML page shows. It ends the run, whose farewell would otherwise follow the result on stdout."""
     wandb, run = _wandb(), _run()
     content: Json = {}
     for section in sections(results):
@@ -41,6 +41,7 @@ def log_report(results: Json) -> None:
     run.log(content)
     if "verdict" in results:
         run.summary["verdict"] = results["verdict"]["text"]
+    run.finish()
 
 
 def dashboard(entity: str, project: str) -> Any:

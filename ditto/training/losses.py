@@ -50,10 +50,6 @@ class Losses:
         def objective(logprobs: Tensor, chunk: slice, table: Tensor) -> Tensor:
             now, earlier = logprobs[penalised[chunk], 1], table[previous[chunk][penalised[chunk]], 0]
             held = self._divergence(logprobs[:, 2:], original[chunk], left_out[chunk], shift[chunk])
-            if config.variant == "margin":
-                rival = logprobs[:, 2:].masked_fill(left_out[chunk], -1e4)[penalised[chunk]].amax(1)
-                self._penalty(now, earlier)
-                return config.penalty_weight * nn.functional.softplus(now - rival).sum() + config.anchor * held
             return config.penalty_weight * self._penalty(now, earlier) + config.anchor * held
 
         return token_loss(model, batch, torch.cat([targets[:, None], repeats[:, None], favourites], dim=1), objective)
@@ -103,7 +99,7 @@ class Losses:
             penalties = unlikelihood(now)
             self._tally.add("ul_seq_loss", penalties)
         else:
-            penalties = token_penalties(now, earlier, config.decay, config.variant.replace("margin", "clip"))
+            penalties = token_penalties(now, earlier, config.decay, config.variant)
             self._tally.add("ditto_loss", penalties)
             self._tally.add("ditto_ratio", (now - earlier).clamp(max=50).exp())
             self._tally.add("ditto_pooled_ratio", now.exp(), count=earlier.exp().sum())

@@ -16,7 +16,7 @@ from ditto.models.structure import base_of, position_limit
 from ditto.seeding import rng_for
 from ditto.training.config import DittoConfig
 
-_BATCH_ROWS = 32
+_BATCH_ROWS = 64
 # A repeat that is nearly the first choice will be the first choice in a text much like this one.
 _CONTENDERS = 3
 _ALTERNATIVES = 8

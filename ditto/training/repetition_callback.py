@@ -37,7 +37,8 @@ class RepetitionCallback(TrainerCallback):
     where lower is better. The latest full result, with its samples, is in `.result`.
 
     Args:
-        texts: what prompts are cut from. By default the trainer's evaluation data, or else the model's own text.
+        texts: what prompts are cut from. By default the trainer's evaluation data, or the model's own text if the
+            first measurement comes before any evaluation.
         config: how to decode, and on how many prompts.
         every: also measure every so many updates. A run with no evaluation is measured at its end.
     """

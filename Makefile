@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint test-install
+
+demo: .venv/.core
+	$(BIN)/ditto train distilbert/distilgpt2 --out runs/demo
+
+test: .venv/.dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-install: .venv/.dev
+	PYTHON=$(PYTHON) bash .ci/check-install
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.core: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable .
+	touch $@
+
+# After the core, since DeepSpeed looks for torch as it builds.
+.venv/.dev: .venv/.core
+	$(PIP) --editable ".[dev]"
+	touch $@

@@ -1,0 +1,1 @@
+"""Run each as `python -m benchmarks.NAME` from the repository's root."""

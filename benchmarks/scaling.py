@@ -1,0 +1,75 @@
+"""How time and memory grow with ten times the work, and what building rows costs beside an update."""
+
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from random import Random
+
+import torch
+
+from benchmarks.harness import AddedMemory, in_fresh_process, print_table
+from ditto import DittoConfig, score
+from ditto.data.collator import Collator
+from ditto.data.corpus import DataConfig, Encoder, build_corpus
+from ditto.data.reading import Source
+from ditto.metrics.copy_tasks import STORY
+from ditto.models.loading import Checkpoint
+from ditto.training.losses import Losses
+from ditto.training.planner import Planner
+from ditto.training.tally import Tally
+
+MODEL = "EleutherAI/pythia-70m"
+
+
+def paragraph(seed: int) -> str:
+    return " ".join(Random(seed).sample(STORY, len(STORY)))
+
+
+def timed(work: Callable[[], object]) -> tuple[float, int]:
+    added, began = AddedMemory(), time.perf_counter()
+    work()
+    return time.perf_counter() - began, added()
+
+
+def prepare_data(megabytes: int) -> tuple[float, int]:
+    encoder = Encoder(Checkpoint(MODEL).vocabulary, DataConfig(), seq2seq=False)
+    with tempfile.TemporaryDirectory() as name:
+        path = Path(name) / "text.txt"
+        with path.open("w") as file:
+            file.writelines(paragraph(seed) + "\n" for seed in range(megabytes * 10**6 // len(paragraph(0))))
+        return timed(lambda: build_corpus(Source(str(path), purpose="causal"), encoder, 128, 150, Path(name)))
+
+
+def score_loop(megabytes: int) -> tuple[float, int]:
+    text = "The valve is red. " * (megabytes * 10**6 // 18)
+    return timed(lambda: score([text]))
+
+
+def update(tokens: int) -> tuple[float, int, float]:
+    """Forward and backward of a DITTO update, and the seconds spent on building its rows."""
+    checkpoint, config = Checkpoint(MODEL), DittoConfig.paper(mix=1.0)
+    model, losses = checkpoint.load().train(), Losses(config, None, Tally())
+    batch = Collator(0)([{"input_ids": checkpoint.vocabulary.encode(paragraph(n))[:128]} for n in range(tokens // 128)])
+    planner, began = Planner(model, checkpoint.tokenizer, config, seed=0), time.perf_counter()
+    rows = planner.plan([batch], step=0)[0].penalty_rows or []
+    building = time.perf_counter() - began
+    torch.autograd.backward(losses.on_penalty_rows(model, rows[:1]))
+    return *timed(lambda: torch.autograd.backward(losses.on_penalty_rows(model, rows))), building
+
+
+if __name__ == "__main__":
+    updates = [in_fresh_process(update, tokens) for tokens in (256, 2560)]
+    cases = {
+        "Preparing 2 MB of data": [in_fresh_process(prepare_data, size) for size in (2, 20)],
+        "An update of 256 tokens": [result[:2] for result in updates],
+        "Scoring a 1 MB loop": [in_fresh_process(score_loop, size) for size in (1, 10)],
+    }
+    print_table(
+        ["Work", "Seconds", "At 10 times the size", "Growth", "Added MB", "At 10 times the size"],
+        [
+            [name, f"{small:.1f}", f"{large:.1f}", f"{large / small:.1f}×", f"{little / 1e6:.0f}", f"{much / 1e6:.0f}"]
+            for name, ((small, little), (large, much)) in cases.items()
+        ],
+    )
+    print(f"Building rows takes {max(building / seconds for seconds, _, building in updates):.2%} of an update.")
