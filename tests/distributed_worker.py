@@ -35,25 +35,32 @@ def runs(folder, engine, processes):
         settings["per_device_train_batch_size"] = batch // processes
         keep_alive = tiny.arguments(folder, **engine_arguments(engine))  # ZeRO-3 then shards the model as it loads
         sharding = {}
+        if engine == "zero3":
+            import deepspeed
+
+            deepspeed.init_distributed("gloo")
         if engine == "fsdp2":
             from transformers.distributed import DistributedConfig
 
             sharding = {"distributed_config": DistributedConfig(fsdp_size=2)}
         net = AutoModelForCausalLM.from_pretrained(folder.parent / "start", **sharding)
+        if engine in ("zero3", "fsdp2"):
+            assert hasattr(net.lm_head.weight, "ds_id" if engine == "zero3" else "full_tensor")
         trainer = tiny.trainer(folder / name, config, net=net, **settings)
         trainer.train(resume_from_checkpoint=resume)
         assert keep_alive.world_size == ranks.world_size() == processes
-        if engine in ("zero3", "fsdp2"):
-            assert hasattr(net.lm_head.weight, "ds_id" if engine == "zero3" else "full_tensor")
         trainer.save_model(str(folder / name / "model"))
         return trainer
 
     run("lopsided", DittoConfig.paper(), batch=2, data=LOPSIDED, max_steps=5, train_sampling_strategy="sequential")
     saving = {"gradient_accumulation_steps": 2, "save_strategy": "steps", "save_steps": 2}
+    # transformers cannot resume a model that was sharded as it loaded.
+    saving["save_only_model"] = engine == "fsdp2"
     texts = [tiny.prose(seed) for seed in range(5)]
     repetition, neurons = RepetitionCallback(texts, tiny.EVALUATION, every=2), RepetitionNeuronCallback(tiny.NEURONS)
     whole = run("default", callbacks=[repetition, neurons], **saving)
-    run("resumed", resume=str(folder / "default" / "checkpoint-2"), **saving)
+    if engine != "fsdp2":
+        run("resumed", resume=str(folder / "default" / "checkpoint-2"), **saving)
     if ranks.is_main():
         outcome = {
             "evaluation": repetition.result,

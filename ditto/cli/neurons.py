@@ -38,4 +38,4 @@ def run(arguments: argparse.Namespace) -> Json:
 
 
 def show(results: Json, arguments: argparse.Namespace) -> None:
-    terminal.show(*tables_of(results) or [f"No usable loop in {results['candidates']} texts, so there are no neurons."])
+    terminal.show(*tables_of(results), f"{results['texts']} looping texts were scored, of {results['candidates']} tried.")

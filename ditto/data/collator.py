@@ -14,8 +14,7 @@ T = TypeVar("T", int, bool)
 
 def pad(rows: Sequence[Sequence[T]], value: T, width: int | None = None, *, left: bool = False) -> Tensor:
     width = max(map(len, rows)) if width is None else width
-    fills = ([value] * (width - len(row)) for row in rows)
-    padded = [[*fill, *row] if left else [*row, *fill] for row, fill in zip(rows, fills, strict=True)]
+    padded = [[value] * (width - len(row)) + [*row] if left else [*row] + [value] * (width - len(row)) for row in rows]
     return torch.tensor(padded, dtype=torch.bool if isinstance(value, bool) else torch.long)
 
 

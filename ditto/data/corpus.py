@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -106,7 +106,7 @@ def build_corpus(source: Source, encoder: Encoder, length: int, test_length: int
     """
     train_split = next(split for split in ("train", "validation", "test") if split in source.splits)
     named = [split for split in ("test", "validation") if split in source.splits and split != train_split]
-    held = {split: list(islice(passages(source.documents(split)), _MOST_HELD_OUT)) for split in named}
+    held: dict[str, list[Document]] = {split: list(islice(passages(source.documents(split)), _MOST_HELD_OUT)) for split in named}
     if missing := [split for split in ("test", "validation") if split not in held]:
         taken = {_key(passage) for part in held.values() for passage in part}
         held |= _hold_out(source, train_split, missing, taken)
@@ -174,7 +174,7 @@ def _key(passage: Document) -> int:
     return fingerprint(json.dumps(passage.messages) if passage.messages else passage.text.strip())
 
 
-def _hold_out(source: Source, split: str, wanted: list[str], taken: set[int]) -> dict[str, list[Document]]:
+def _hold_out(source: Source, split: str, wanted: Sequence[str], taken: set[int]) -> dict[str, list[Document]]:
     """The passages with the lowest hashes: a fair sample that depends on no seed and no order."""
     keys = np.setdiff1d(np.fromiter(map(_key, passages(source.documents(split))), dtype=np.int64), list(taken))
     size = min(max(round(len(keys) * _HELD_OUT_SHARE), 1), _MOST_HELD_OUT)

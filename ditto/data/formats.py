@@ -61,6 +61,12 @@ def _guess_layout(path: Path, lines: list[str]) -> str:
 
 
 def jsonl_records(path: Path, encoding: str | None) -> Iterator[Record]:
+    """JSON Lines, or one JSON list under that name."""
+    first = next((line.lstrip() for line in read_lines(path, encoding) if line.strip()), "")
+    return json_records(path, encoding) if first.startswith("[") else _json_lines(path, encoding)
+
+
+def _json_lines(path: Path, encoding: str | None) -> Iterator[Record]:
     for number, line in enumerate(read_lines(path, encoding), start=1):
         if line.strip():
             yield Record(f"{path}, line {number}", _parse_json(line.rstrip(), path, number))
@@ -76,7 +82,7 @@ def json_records(path: Path, encoding: str | None) -> Iterator[Record]:
     except DittoError as error:
         if getattr(error.__cause__, "msg", None) != "Extra data":
             raise
-        yield from jsonl_records(path, encoding)
+        yield from _json_lines(path, encoding)
         return
     if isinstance(content, dict) and "messages" not in content:
         lists = {key: value for key, value in content.items() if isinstance(value, list)}
@@ -107,7 +113,8 @@ def csv_records(path: Path, encoding: str | None, known_columns: Collection[str]
     lines = read_lines(path, encoding)
     head = list(islice(lines, _HEADER_SEARCH_LINES))
     skipped, delimiter = _find_header(path, head, known_columns)
-    reader = csv.reader(chain(head[skipped:], lines), delimiter=delimiter, strict=True)
+    is_spaced = f"{delimiter} " in head[skipped]
+    reader = csv.reader(chain(head[skipped:], lines), delimiter=delimiter, strict=True, skipinitialspace=is_spaced)
     where = f"{path}, line {skipped + 1}"
     try:
         header = next(reader)
@@ -131,7 +138,7 @@ def csv_records(path: Path, encoding: str | None, known_columns: Collection[str]
 def _find_header(path: Path, lines: list[str], known_columns: Collection[str]) -> tuple[int, str]:
     delimiters = "\t,;|" if ".tsv" in path.name.lower() else ",;\t|"
     for index, line in enumerate(lines):
-        splits = {delimiter: next(csv.reader([line], delimiter=delimiter), []) for delimiter in delimiters}
+        splits = {delimiter: next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []) for delimiter in delimiters}
         fits = [mark for mark, cells in splits.items() if any(cell.strip().lower() in known_columns for cell in cells)]
         if fits:
             if any(map(str.strip, lines[:index])):

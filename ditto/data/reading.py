@@ -150,10 +150,9 @@ class _Interpreter:
         if not isinstance(value, dict):
             return Document(_text(value), continued=self._is_plain)
         cells = dict(_flatten(value))
+        if not self._columns and not any(isinstance(cell, str | list) for cell in cells.values()):
+            return None
         self._columns = self._columns or self._choose_columns(cells)
-        for column in self._columns:
-            if column not in cells and any(isinstance(cell, str) for cell in cells.values()) and len(cells) == 1:
-                raise DittoError(f"has {next(iter(cells))!r} where earlier records have {column!r}. Rename it.")
         values = [cells.get(column) for column in self._columns]
         if None in values:
             return None

@@ -6,7 +6,7 @@ from typing import Any, get_type_hints
 import torch
 from transformers import TrainingArguments
 
-from ditto.errors import DittoError
+from ditto.errors import DittoError, require_extra
 from ditto.jobs.run_config import RunConfig
 from ditto.models.loading import fast_precision
 from ditto.storage import Json
@@ -44,6 +44,8 @@ def with_defaults(config: RunConfig, model_config: Any) -> Json:
 def training_arguments(values: Json, folder: Path, checks: int) -> TrainingArguments:
     """With `checks`, the run validates that many times and ends on its best checkpoint."""
     _check_numbers(values)
+    if values.get("deepspeed"):
+        require_extra("deepspeed", "--deepspeed")
     steps = values.get("max_steps", -1)
     if checks:
         every = -(-steps // checks) if steps > 0 else min(1 / checks, 0.999)
@@ -57,9 +59,15 @@ def training_arguments(values: Json, folder: Path, checks: int) -> TrainingArgum
     else:
         schedule = {"save_steps": max(steps // 4, 1) if steps > 0 else 0.25}
     try:
-        return TrainingArguments(output_dir=str(folder), **{**schedule, **values})
+        arguments = TrainingArguments(output_dir=str(folder), **{**schedule, **values})
     except (ValueError, TypeError, ImportError) as error:
         raise DittoError(f"The training arguments are not valid: {error}") from error
+    if arguments.deepspeed and arguments.use_cpu:
+        import deepspeed
+
+        # On CPUs nothing tells DeepSpeed of the other processes before ZeRO-3 loads the model.
+        deepspeed.init_distributed("gloo")
+    return arguments
 
 
 def _check_numbers(values: Json) -> None:
