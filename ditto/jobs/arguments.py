@@ -11,7 +11,7 @@ from ditto.jobs.run_config import RunConfig
 from ditto.models.loading import fast_precision
 from ditto.storage import Json
 
-_UPDATES = 240
+_UPDATES = 80
 _LEARNING_RATE, _LORA_LEARNING_RATE = 2e-4, 1e-3
 _TUNED_WIDTH = 768
 
