@@ -38,5 +38,8 @@ if __name__ == "__main__":
     full = results["Full softmax"][0]
     print_table(
         ["Head", "Peak GB", "Memory", "Seconds", "Loss"],
-        [[name, f"{m / 1e9:.2f}", f"{m / full:.3f}×", f"{s:.1f}", f"{loss:.4g}"] for name, (m, s, loss) in results.items()],
+        [
+            [name, f"{m / 1e9:.2f}", f"{m / full:.3f}×", f"{s:.1f}", f"{loss:.4g}"]
+            for name, (m, s, loss) in results.items()
+        ],
     )

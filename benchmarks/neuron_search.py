@@ -49,7 +49,10 @@ def main() -> None:
         results.append((name, candidates, usable, (time.perf_counter() - began) / candidates))
     print_table(
         ["Search", "Candidates", "Usable", "Seconds a candidate", "Speed"],
-        [[name, str(count), str(usable), f"{each:.2f}", f"{results[0][3] / each:.0f}×"] for name, count, usable, each in results],
+        [
+            [name, str(count), str(usable), f"{each:.2f}", f"{results[0][3] / each:.0f}×"]
+            for name, count, usable, each in results
+        ],
     )
 
 

@@ -43,7 +43,9 @@ def make_trainer(kind: str, model: Any, tokenizer: Any, steps: int, clock: Clock
         return trl.SFTTrainer(args=trl.SFTConfig(gradient_checkpointing=False, **settings), **shared)
     shared |= {"data_collator": transformers.default_data_collator}
     if kind in ("Trainer", "Trainer with Liger"):
-        return transformers.Trainer(args=transformers.TrainingArguments(use_liger_kernel="Liger" in kind, **settings), **shared)
+        return transformers.Trainer(
+            args=transformers.TrainingArguments(use_liger_kernel="Liger" in kind, **settings), **shared
+        )
     config = DittoConfig.paper(mix=1.0 if kind == "DITTO update" else 0.0)
     return DittoTrainer(args=transformers.TrainingArguments(**settings), ditto_config=config, **shared)
 
@@ -86,7 +88,11 @@ def main() -> None:
         results = {kind: in_fresh_process(measure, name, kind, arguments.steps) for kind in kinds}
         stock_seconds, stock_memory, _ = results["Trainer"]
         for kind, (seconds, memory, flop) in results.items():
-            speed = [f"{ROWS * LENGTH / seconds:.0f}", f"{stock_seconds / seconds:.2f}×", f"{flop / seconds / peak:.0%}"]
+            speed = [
+                f"{ROWS * LENGTH / seconds:.0f}",
+                f"{stock_seconds / seconds:.2f}×",
+                f"{flop / seconds / peak:.0%}",
+            ]
             rows.append([name.rpartition("/")[2], kind, *speed, f"{memory / 1e9:.2f}", f"{memory / stock_memory:.2f}×"])
     print_table(["Model", "Trainer", "Tokens/s", "Speed", f"Of {peak / 1e9:.0f} GFLOP/s", "Added GB", "Memory"], rows)
 

@@ -42,7 +42,7 @@ def test_seq2seq_accumulation_gives_the_same_update(tmp_path, family, smoothing)
         for n in (1, 4)
     )
     torch.testing.assert_close(trained(whole), trained(parts), rtol=0, atol=1e-5)
-    assert len(logged(whole, "ditto_loss")) == 2
+    assert len(logged(whole, "ditto_loss")) == 4
 
 
 def test_seq2seq_mle_is_the_models_own_loss_and_generation_is_scored(tmp_path):
@@ -81,6 +81,6 @@ def test_sft_with_mix_zero_gives_trls_weights(tmp_path):
 def test_sft_penalises_and_anchors(tmp_path, packing):
     trainer = chat_trainer(tmp_path, DittoSFTTrainer, DittoConfig(**tiny.RECIPE), packing=packing, max_length=128)
     trainer.train()
-    assert len(logged(trainer, "ditto_loss")) == 2
+    assert len(logged(trainer, "ditto_loss")) == 4
     # TRL patches `forward`; an anchor that copied the patch would follow the model and stay at 0.
     assert logged(trainer, "anchor_loss")[2] > 1e-7

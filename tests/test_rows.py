@@ -145,6 +145,18 @@ def test_steering_writes_around_the_repeats_that_it_marks(steer):
     assert [any(completes_earlier_ngram(row.tokens[row.start :], 3)) for row in rows] == [not steer] * 4
 
 
+def test_ul_seq_penalises_each_token_inside_a_repeated_4_gram():
+    config = DittoConfig.preset("ul_token_seq", mined_tokens=30, mined_prefix=(4,))
+    examples = [Example.plain(PLAIN.encode(tiny.prose(0)))]
+    miners = [Miner(net, PLAIN, {2}, config) for net in (tiny.model(), tiny.looping_model())]
+    for row in [row for miner in miners for row in miner.mine(examples, 4, 0)]:
+        grams = [row.tokens[at : at + 4] for at in range(row.start, len(row.tokens) - 3)]
+        inside = {row.start + at + step for at, gram in enumerate(grams) if gram in grams[:at] for step in range(4)}
+        assert {at for at, earlier in enumerate(row.previous) if earlier >= 0} == inside
+        assert all(row.tokens[at] == row.tokens[row.previous[at]] for at in inside)
+    assert inside
+
+
 @given(st.sampled_from(FORMS), st.integers(0, 999))
 def test_every_copy_form_holds_repeats(form, seed):
     assert any(completes_earlier_ngram(PLAIN.encode(form(Material(STORY, Random(seed)))), 3))

@@ -15,7 +15,7 @@ from tests.tiny import logged, trained
 CONFIGS = {
     "default": DittoConfig(**tiny.RECIPE),
     "paper": DittoConfig.paper(),
-    "combined, no data": DittoConfig(**tiny.RECIPE, combine=True, learn_data=False),
+    "alternating, no data": DittoConfig(**tiny.RECIPE, mix=0.5, combine=False, learn_data=False),
     "ul_token_seq": DittoConfig.preset("ul_token_seq", mined_tokens=12, mined_prefix=(4,)),
 }
 
@@ -84,7 +84,7 @@ def test_training_lowers_the_probability_of_repeats(tmp_path):
     net = tiny.looping_model()
     net.transformer.ln_f.weight.data.mul_(4)
     before = chance_of_looping_on(net)
-    config = DittoConfig(**tiny.RECIPE, mix=1)
+    config = DittoConfig(**tiny.RECIPE, combine=False)
     tiny.trainer(tmp_path, config, net=net, max_steps=16, optim="adamw_torch", learning_rate=0.01).train()
     assert chance_of_looping_on(net) < 0.5 * before
 

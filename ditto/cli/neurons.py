@@ -38,4 +38,6 @@ def run(arguments: argparse.Namespace) -> Json:
 
 
 def show(results: Json, arguments: argparse.Namespace) -> None:
-    terminal.show(*tables_of(results), f"{results['texts']} looping texts were scored, of {results['candidates']} tried.")
+    terminal.show(
+        *tables_of(results), f"{results['texts']} looping texts were scored, of {results['candidates']} tried."
+    )

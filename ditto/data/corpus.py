@@ -106,7 +106,9 @@ def build_corpus(source: Source, encoder: Encoder, length: int, test_length: int
     """
     train_split = next(split for split in ("train", "validation", "test") if split in source.splits)
     named = [split for split in ("test", "validation") if split in source.splits and split != train_split]
-    held: dict[str, list[Document]] = {split: list(islice(passages(source.documents(split)), _MOST_HELD_OUT)) for split in named}
+    held: dict[str, list[Document]] = {
+        split: list(islice(passages(source.documents(split)), _MOST_HELD_OUT)) for split in named
+    }
     if missing := [split for split in ("test", "validation") if split not in held]:
         taken = {_key(passage) for part in held.values() for passage in part}
         held |= _hold_out(source, train_split, missing, taken)

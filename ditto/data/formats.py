@@ -138,7 +138,10 @@ def csv_records(path: Path, encoding: str | None, known_columns: Collection[str]
 def _find_header(path: Path, lines: list[str], known_columns: Collection[str]) -> tuple[int, str]:
     delimiters = "\t,;|" if ".tsv" in path.name.lower() else ",;\t|"
     for index, line in enumerate(lines):
-        splits = {delimiter: next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []) for delimiter in delimiters}
+        splits = {
+            delimiter: next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            for delimiter in delimiters
+        }
         fits = [mark for mark, cells in splits.items() if any(cell.strip().lower() in known_columns for cell in cells)]
         if fits:
             if any(map(str.strip, lines[:index])):

@@ -1,6 +1,7 @@
 """Rows mined from a model's own greedy text: which tokens repeat, and what earlier token each one repeats."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 
 from ditto.data.examples import NO_COPY, Prompt, Row
 from ditto.text.words import repeated_share
@@ -8,6 +9,15 @@ from ditto.text.words import repeated_share
 # A model that continues JSON or a table is right to repeat its keys. There only a long repeat is a loop.
 _REPETITIVE_DATA = 0.15
 _NGRAM_IN_REPETITIVE_DATA = 32
+
+
+def whole_ngrams(row: Row, ngram: int) -> Row:
+    """The row with every token inside a repeated n-gram penalised, as UL-seq has it, and not only the last."""
+    previous = list(row.previous)
+    for at, earlier in enumerate(row.previous):
+        if earlier != NO_COPY:
+            previous[at - ngram + 1 : at] = range(earlier - ngram + 1, earlier)
+    return replace(row, previous=previous)
 
 
 class RepeatWatch:

@@ -25,7 +25,7 @@ def compare(experiment: Experiment, methods: Sequence[str] = METHODS) -> Json:
             continue
         ours = experiment.config.ditto
         config = ours if method == "default" else DittoConfig.preset(method)
-        # Renewing UL-seq's rows as often as ours keeps its time comparable.
+        # UL-seq generates in batches as large as ours, which keeps its time comparable.
         seconds = experiment.train(method, replace(config, mine_every=ours.mine_every))["seconds"]
         results[method] = {
             **experiment.measure(method, experiment.folder / method, probe_sentences=0),

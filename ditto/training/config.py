@@ -40,7 +40,7 @@ class DittoConfig(Options):
     copy_weight: float = option(3.0, "The weight of the loss on those rows.", low=0)
     copy_length: int = option(96, "The most tokens in such a row.", low=8)
 
-    anchor: float = option(2.0, "The weight of the KL divergence from the original model on our own rows.", low=0)
+    anchor: float = option(2.0, "The weight of the KL divergence from the original model.", low=0)
     aversion: float = option(
         5.0, "On mined rows the anchor's logit for a token written c times is lowered by this times √c.", low=0
     )
@@ -54,6 +54,8 @@ class DittoConfig(Options):
         super().__post_init__()
         if not self.units or not self.mined_prefix:
             raise DittoError("units and mined_prefix need an entry each. To switch rows off, set their share to 0.")
+        if not self.learn_data and not self.anchor:
+            raise DittoError("With learn_data off, only the anchor holds the model. Set anchor above 0.")
         if self.penalises and not (self.pseudo_share or self.mined_share):
             raise DittoError("pseudo_share and mined_share are both 0, so nothing is penalised. For MLE, set mix=0.")
 

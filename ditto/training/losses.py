@@ -43,7 +43,7 @@ class Losses:
         batch, previous = _penalty_batch(model, rows, keep_all=config.anchor > 0)
         targets, penalised = batch.targets[batch.scored], previous != NO_COPY
         repeats = torch.where(penalised, targets[previous], targets)
-        favourites, original = self._favourites(batch, config.anchor, including=repeats)
+        favourites, original = self._favourites(batch, including=repeats)
         left_out = (favourites == repeats[:, None]) & penalised[:, None]
         shift = -config.aversion * _times_written(batch, favourites).sqrt()
 
@@ -60,7 +60,7 @@ class Losses:
         batch = batch_of_rows(model, rows)
         copied = pad([row.copied[1:] for row in rows], False, batch.targets.shape[1]).to(batch.targets.device)
         copied = copied[batch.scored]
-        favourites, original = self._favourites(batch, config.anchor)
+        favourites, original = self._favourites(batch)
 
         def objective(logprobs: Tensor, chunk: slice, _: Tensor) -> Tensor:
             copies, rest = -logprobs[copied[chunk], 0], ~copied[chunk]
@@ -71,10 +71,12 @@ class Losses:
         return token_loss(model, batch, torch.cat([batch.targets[batch.scored][:, None], favourites], dim=1), objective)
 
     def _hold(self, model: nn.Module, batch: Batch) -> Tensor:
-        favourites, original = self._favourites(batch, 1.0)
-        return token_loss(
-            model, batch, favourites, lambda logprobs, chunk, _: self._divergence(logprobs, original[chunk])
-        )
+        favourites, original = self._favourites(batch)
+
+        def objective(logprobs: Tensor, chunk: slice, _: Tensor) -> Tensor:
+            return self._config.anchor * self._divergence(logprobs, original[chunk])
+
+        return token_loss(model, batch, favourites, objective)
 
     def _token_level_rival(self, model: nn.Module, batch: Batch, targets: Tensor) -> Tensor:
         config = self._config
@@ -115,9 +117,9 @@ class Losses:
         self._tally.add("anchor_loss", divergence)
         return divergence.sum()
 
-    def _favourites(self, batch: Batch, weight: float, including: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def _favourites(self, batch: Batch, including: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The original model's likeliest tokens at each scored position, with their log-probabilities."""
-        if not weight or self._original is None:
+        if not self._config.anchor or self._original is None:
             nothing = batch.targets.new_zeros(int(batch.scored.sum()), 0)
             return nothing, nothing.float()
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ditto import ranks
 from ditto.data.examples import NO_COPY, Example, Prompt, Row
-from ditto.data.mined_loops import RepeatWatch
+from ditto.data.mined_loops import RepeatWatch, whole_ngrams
 from ditto.data.prompts import mining_prompt
 from ditto.data.vocabulary import Vocabulary
 from ditto.models.decoding import forbid
@@ -57,7 +57,8 @@ class Miner:
             return [self._write(watches[row], ranked, rngs[row]) for row, ranked in zip(rows, favourites, strict=True)]
 
         generate(self._model, prompts, self._new_tokens, choose, lambda _, tokens: tokens[-1] in self._ends)
-        return [watch.row() for watch in watches]
+        rows = [watch.row() for watch in watches]
+        return rows if config.method == "ditto" else [whole_ngrams(row, config.ngram) for row in rows]
 
     def _write(self, watch: RepeatWatch, ranked: list[int], rng: Random) -> int:
         """Note the repeat that the model wants, and then write it or, when steering, the best token that is none."""
