@@ -90,6 +90,15 @@ def test_the_best_harmless_checkpoint_is_kept_or_the_verdict_says_that_none_is(c
     assert "No checkpoint passed the harm checks" in results["verdict"]["text"]
 
 
+def test_the_defaults_fit_a_short_model_and_any_saving_interval(cli, saved, tmp_path):
+    tiny.model(max_position_embeddings=48).save_pretrained(tmp_path / "short")
+    tiny.tokenizer().save_pretrained(tmp_path / "short")
+    flags = ["--max_steps", 5, "--save_steps", 2, "--prompts", 2, "--validation-prompts", 2]
+    results = cli("train", tmp_path / "short", "--data", saved / "texts.txt", "--out", tmp_path / "run", *flags)
+    assert [entry["step"] for entry in results["training"]["history"] if "eval_harms" in entry] == [3, 5]
+    assert results["config"]["evaluation"]["new_tokens"] == 32
+
+
 def test_a_folder_is_never_overwritten(cli, mistake, train, tmp_path):
     cli(*train("--checks", 0))
     before = (tmp_path / "run" / "results.json").read_bytes()

@@ -13,6 +13,7 @@ from ditto.storage import Json
 
 _UPDATES = 80
 _LEARNING_RATE, _LORA_LEARNING_RATE = 2e-4, 1e-3
+_WARM_UP = 5
 _TUNED_WIDTH = 768
 
 
@@ -26,7 +27,7 @@ def with_defaults(config: RunConfig, model_config: Any) -> Json:
         "per_device_train_batch_size": 2,
         "learning_rate": _LORA_LEARNING_RATE if config.run.lora else _LEARNING_RATE * _TUNED_WIDTH / width,
         "adam_beta2": 0.99,
-        "warmup_steps": 5,
+        "warmup_steps": 0 if given.get("max_steps") in range(1, 2 * _WARM_UP) else _WARM_UP,
         "logging_steps": 10,
         "save_total_limit": 2,
         "seed": 42,
@@ -47,21 +48,20 @@ def training_arguments(values: Json, folder: Path, checks: int) -> TrainingArgum
     if values.get("deepspeed"):
         require_extra("deepspeed", "--deepspeed")
     steps = values.get("max_steps", -1)
-    if checks:
-        every = -(-steps // checks) if steps > 0 else min(1 / checks, 0.999)
-        schedule: Json = {
+    schedule: Json = {"save_steps": min(max(steps // 8, 10), 500) if steps > 0 else 500}
+    # With no checkpoints there is none to choose.
+    if checks and "no" not in (values.get("save_strategy"), values.get("eval_strategy")):
+        schedule |= {
             "eval_strategy": "steps",
-            "eval_steps": every,
-            "save_steps": every,
-            "load_best_model_at_end": True,
+            "eval_steps": -(-steps // checks) if steps > 0 else min(1 / checks, 0.999),
         }
         schedule |= {"metric_for_best_model": "ditto_score", "greater_is_better": False}
-    else:
-        schedule = {"save_steps": max(steps // 4, 1) if steps > 0 else 0.25}
     try:
         arguments = TrainingArguments(output_dir=str(folder), **{**schedule, **values})
     except (ValueError, TypeError, ImportError) as error:
         raise DittoError(f"The training arguments are not valid: {error}") from error
+    # Set afterwards, which spares the rule that saving and validating share an interval: `fit` saves at both.
+    arguments.load_best_model_at_end = arguments.eval_strategy != "no" and bool(arguments.metric_for_best_model)
     if arguments.deepspeed and arguments.use_cpu:
         import deepspeed
 

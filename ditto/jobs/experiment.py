@@ -10,18 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from ditto import ranks, storage
-from ditto.data.corpus import Corpus, build_corpus, write_dataset
+from ditto.data.corpus import Corpus, DataConfig, build_corpus, write_dataset
 from ditto.data.examples import Example
 from ditto.data.reading import Source
 from ditto.errors import DittoError, require_extra
 from ditto.jobs.arguments import training_arguments, with_defaults
 from ditto.jobs.fitting import fit
 from ditto.jobs.folder import check_folder, claimed, provenance
-from ditto.jobs.measuring import check_evaluation, encoder_for, measure, source_for
+from ditto.jobs.measuring import checked_evaluation, encoder_for, measure, source_for
 from ditto.jobs.run_config import RunConfig
 from ditto.metrics.evaluation import Evaluator
 from ditto.models.loading import Checkpoint
 from ditto.models.own_text import sample_own_text
+from ditto.models.structure import position_limit
 from ditto.report.page import write_page
 from ditto.storage import Json
 from ditto.text.loops import find_loop
@@ -41,7 +42,11 @@ class Experiment:
                     f"{model} is an encoder-decoder model, which needs articles and summaries. Give --data."
                 )
             config = replace(config, ditto=config.ditto.without_data())
-        self.config = replace(config, training=with_defaults(config, original.config))
+        if config.data.max_length == DataConfig.max_length:
+            length = min(config.data.max_length, position_limit(original.config))
+            config = replace(config, data=replace(config.data, max_length=length))
+        evaluation = checked_evaluation(original, config.evaluation)
+        self.config = replace(config, training=with_defaults(config, original.config), evaluation=evaluation)
         self._arguments = training_arguments(self.config.training, self.folder, config.run.checks)  # joins the ranks
         self._record = {
             "job": {"kind": kind, "model": model, "data": data, "data_hash": _hash(self._source)},
@@ -104,7 +109,6 @@ class Experiment:
     def _check(self) -> None:
         config = self.config
         self.original.check_length(config.data.max_length, "max_length")
-        check_evaluation(self.original, config.evaluation)
         if config.run.lora:
             require_extra("peft", "--lora")
         elif config.run.merge:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import datasets
-from transformers import PrinterCallback, ProgressCallback, TrainingArguments, set_seed
+from transformers import PrinterCallback, ProgressCallback, TrainerCallback, TrainingArguments, set_seed
 
 from ditto import ranks
 from ditto.data.collator import Collator
@@ -32,6 +32,14 @@ class _QuietProgress(ProgressCallback):
             self.training_bar.set_postfix(shown)
 
 
+class _Candidates(TrainerCallback):
+    """Makes every validated update, and the last one, a checkpoint that can be chosen as the best."""
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        control.should_evaluate |= state.global_step >= state.max_steps
+        control.should_save |= control.should_evaluate
+
+
 def fit(
     start: Checkpoint, corpus: Corpus, validator: Evaluator, config: RunConfig, args: TrainingArguments, target: Path
 ) -> Json:
@@ -54,6 +62,7 @@ def fit(
         checks = RepetitionCallback.sharing(validator, trainer.ditto_original)
         checks.on_init_end(args, trainer.state, trainer.control, model=trainer.model)
         trainer.add_callback(checks)
+        trainer.add_callback(_Candidates)
     prompts = [validator.vocabulary.decode(e.source or e.tokens) for e in corpus.validation[:_NEURON_PROMPTS]]
     neurons = RepetitionNeuronCallback(config.neurons, prompts=prompts)
     if config.run.neurons:

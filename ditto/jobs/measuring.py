@@ -16,7 +16,14 @@ from ditto.models.structure import position_limit
 from ditto.storage import Json
 
 
-def check_evaluation(checkpoint: Checkpoint, config: EvaluationConfig) -> None:
+def checked_evaluation(checkpoint: Checkpoint, config: EvaluationConfig) -> EvaluationConfig:
+    """Default lengths shrink to fit a short model. Lengths that the user chose must fit as they are."""
+    limit, default = position_limit(checkpoint.config), EvaluationConfig()
+    if (config.prefix_tokens, config.new_tokens) == (
+        default.prefix_tokens,
+        default.new_tokens,
+    ) and limit < config.row_length:
+        config = replace(config, prefix_tokens=limit // 3, new_tokens=limit - limit // 3)
     checkpoint.check_length(
         config.new_tokens if checkpoint.seq2seq else config.row_length, "prefix_tokens plus new_tokens"
     )
@@ -25,6 +32,7 @@ def check_evaluation(checkpoint: Checkpoint, config: EvaluationConfig) -> None:
     if config.mauve:
         require_extra("mauve", "MAUVE")
         Checkpoint(config.mauve_featuriser, checkpoint.options, must_generate=False)
+    return config
 
 
 def source_for(checkpoint: Checkpoint, data: str, config: DataConfig) -> Source:

@@ -12,7 +12,7 @@ from ditto.analysis.probe import probe
 from ditto.data.corpus import DataConfig
 from ditto.data.reading import ReadOptions, Source
 from ditto.jobs.folder import claimed, provenance
-from ditto.jobs.measuring import check_evaluation, evaluator_for, measure, read_examples
+from ditto.jobs.measuring import checked_evaluation, evaluator_for, measure, read_examples
 from ditto.metrics.copy_tasks import STORY
 from ditto.metrics.evaluation_config import EvaluationConfig
 from ditto.models.loading import Checkpoint
@@ -34,7 +34,7 @@ class SingleJob:
     seed: int
 
     def evaluate(self, config: EvaluationConfig) -> Json:
-        check_evaluation(self.checkpoint, config)
+        config = checked_evaluation(self.checkpoint, config)
         evaluator = evaluator_for(self.checkpoint, self.data, self.reading, config, self.seed)
 
         def work() -> Json:
