@@ -13,11 +13,7 @@ CONFIGS = Path(__file__).parents[1] / "configs"
 def recipe(experiment: Experiment) -> Json:
     """Summarization: MLE against DITTO, each decoded with and without trigram blocking."""
     config, folder, mle = experiment.config, experiment.folder, DittoConfig.preset("mle")
-
-    base = None
-    if config.run.mle_steps:
-        experiment.train("base", mle, max_steps=config.run.mle_steps)
-        base = folder / "base"
+    base = experiment.mle_stage()
 
     methods = {}
     for name, method in (("MLE", mle), ("DITTO", config.ditto)):

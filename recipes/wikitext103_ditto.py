@@ -13,11 +13,7 @@ CONFIGS = Path(__file__).parents[1] / "configs"
 def recipe(experiment: Experiment) -> Json:
     """Open-ended generation as in Xu et al. 2022: an MLE stage, and then DITTO beside more MLE."""
     config, folder, mle = experiment.config, experiment.folder, DittoConfig.preset("mle")
-
-    base = None
-    if config.run.mle_steps:
-        experiment.train("base", mle, max_steps=config.run.mle_steps)
-        base = folder / "base"
+    base = experiment.mle_stage()
 
     # Both go on from the same model, for the same number of updates.
     stages = {

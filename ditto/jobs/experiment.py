@@ -86,6 +86,13 @@ class Experiment:
             shutil.rmtree(checkpoints, ignore_errors=True)
         return record
 
+    def mle_stage(self) -> Path | None:
+        """The folder of the model after `mle_steps` of MLE; None, which stands for the original, if that is 0."""
+        if not self.config.run.mle_steps:
+            return None
+        self.train("base", DittoConfig.preset("mle"), max_steps=self.config.run.mle_steps)
+        return self.folder / "base"
+
     def measure(self, name: str, model: Path | None = None, **evaluation: Any) -> Json:
         """Evaluate the original, or the model in a folder, on the test data."""
         evaluator = self._evaluator(self.corpus.test, **evaluation)
