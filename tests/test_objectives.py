@@ -12,6 +12,7 @@ from ditto.data.collator import Collator
 from ditto.data.examples import Row
 from ditto.models.logprobs import batch_of_labels
 from ditto.models.original import Original
+from ditto.objectives.anchor import keep_probability
 from ditto.training.losses import Losses
 from ditto.training.tally import Tally
 from tests import tiny
@@ -130,6 +131,13 @@ def test_the_anchor_is_the_kl_from_the_averse_original_without_the_penalised_tok
             expected += (target.exp() * (target - ours[t - 1, kept].log_softmax(0))).sum()
     config = DittoConfig(penalty_weight=0, anchor=1, aversion=1.5)
     assert_same_loss(net, Losses(config, original, Tally()).on_penalty_rows(net, PENALISED), expected)
+
+
+def test_a_kept_token_gains_no_probability_from_the_others_losses():
+    original, shift = torch.tensor([[0.6, 0.2, 0.1, 0.1]]).log(), torch.tensor([[0.0, -3, 0, 0]])
+    left_out, kept = torch.tensor([[True, False, False, False]]), torch.tensor([[False, False, True, False]])
+    target = (original + keep_probability(original, left_out, shift, kept))[0, 1:].softmax(0)
+    assert target[1].item() == pytest.approx(0.1, abs=1e-4)
 
 
 def test_copy_rows_learn_only_the_copied_tokens():

@@ -25,7 +25,6 @@ from ditto.models.own_text import sample_own_text
 from ditto.models.structure import position_limit
 from ditto.report.page import write_page
 from ditto.storage import Json
-from ditto.text.loops import find_loop
 from ditto.training.config import DittoConfig
 
 
@@ -142,8 +141,6 @@ class Experiment:
 
         examples = list(map(Example.plain, self._stage("own_text", sample)["rows"]))
         train, held_out = examples[: sizes[0]], examples[sizes[0] :]
-        # The anchor would hold the model to the loops in its own samples.
-        train = [e for e in train if not find_loop(self.original.vocabulary.decode(e.tokens))] or train
         return Corpus(write_dataset(train, scratch), held_out[: sizes[1]], held_out[sizes[1] :], human=False)
 
     def _evaluator(self, examples: list[Example], **changes: Any) -> Evaluator:

@@ -1,6 +1,7 @@
 """Text that a model writes itself, for when there is no data."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from torch import nn
 
@@ -35,5 +36,7 @@ def sample_own_text(
     sampling = Decoding(
         decoding="top-k", top_k=200, new_tokens=new_tokens, min_new_tokens=new_tokens, generation_batch_size=64
     )
+    # Samples loop too, and the anchor would hold the model to those loops.
+    sampling = replace(sampling, no_repeat_ngram_size=5)
     texts = continue_prompts(model, vocabulary, prompts, sampling, ends, seed, "Sampling the model's own text")
     return [Example.plain(prompt.tokens + text) for prompt, text in zip(prompts, texts, strict=True)]

@@ -9,7 +9,8 @@ from ditto.data.collator import pad
 from ditto.data.examples import IGNORE, NO_COPY, Row
 from ditto.models.logprobs import Batch, batch_of_rows, first_predicted, read_logprobs, token_loss
 from ditto.models.original import Original
-from ditto.objectives.anchor import anchor_divergence
+from ditto.models.structure import as_ids, configured
+from ditto.objectives.anchor import anchor_divergence, keep_probability
 from ditto.objectives.ditto import token_penalties
 from ditto.objectives.scalegrad import scalegrad
 from ditto.objectives.unlikelihood import ul_token, unlikelihood
@@ -46,6 +47,10 @@ class Losses:
         favourites, original = self._favourites(batch, including=repeats)
         left_out = (favourites == repeats[:, None]) & penalised[:, None]
         shift = -config.aversion * _times_written(batch, favourites).sqrt()
+        if not config.learn_data:
+            # With no data to say where a text ends, ending would be the easy way out of every repeat.
+            ends = favourites.new_tensor(sorted(as_ids(configured(model, "eos_token_id"))))
+            shift = keep_probability(original, left_out, shift, torch.isin(favourites, ends))
 
         def objective(logprobs: Tensor, chunk: slice, table: Tensor) -> Tensor:
             now, earlier = logprobs[penalised[chunk], 1], table[previous[chunk][penalised[chunk]], 0]
