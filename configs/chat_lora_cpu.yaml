@@ -5,11 +5,11 @@ run:
   merge: true
   checks: 0
 training:
-  max_steps: 60
+  max_steps: 40
 data:
   max_prompted_length: 160
 evaluation:
-  prompts: 32
-  new_tokens: 160
+  prompts: 24
+  new_tokens: 128
   perplexity_rows: 16
   probe_sentences: 0

@@ -4,7 +4,7 @@ ditto:
   preset: paper
   decay: 0.9
 training:
-  max_steps: 60
+  max_steps: 50
   learning_rate: 2e-4
 data:
   subset: 3.0.0
@@ -12,6 +12,6 @@ data:
   max_prompted_length: 256
   max_length: 96
 evaluation:
-  prompts: 64
+  prompts: 48
   perplexity_rows: 16
   probe_sentences: 0
