@@ -84,6 +84,13 @@ def test_a_folder_of_parquet_and_zip(tmp_path, caplog):
     assert "Passing over" in caplog.text
 
 
+def test_a_summariser_passes_over_files_with_no_pairs(tmp_path, caplog):
+    (tmp_path / "outputs.jsonl").write_text('{"summary": "a"}')
+    (tmp_path / "validation.jsonl").write_text('{"article": "b", "highlights": "c"}')
+    assert Source(str(tmp_path), purpose="seq2seq").splits == {"validation"}
+    assert "outputs.jsonl, which holds no pairs" in caplog.text
+
+
 def test_flags_settle_what_is_ambiguous(tmp_path):
     (tmp_path / "a.csv").write_bytes("text,content\nx,café\n".encode("cp1252"))
     assert read(tmp_path / "a.csv", column="Content", encoding="cp1252") == ["café"]

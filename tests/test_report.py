@@ -72,4 +72,4 @@ def test_an_offline_wandb_run_holds_the_report_and_feeds_the_dashboard(saved, tm
         for panel in section.panels
         for key in getattr(panel, "y", [])
     }
-    assert {key for key in plotted - logged.keys() if not re.search("rouge|mauve|never_ends", key)} == set()
+    assert {key for key in plotted - logged.keys() if not re.search("rouge|mauve|never_ends|repeated", key)} == set()

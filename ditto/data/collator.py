@@ -14,8 +14,11 @@ T = TypeVar("T", int, bool)
 
 def pad(rows: Sequence[Sequence[T]], value: T, width: int | None = None, *, left: bool = False) -> Tensor:
     width = max(map(len, rows)) if width is None else width
-    padded = [[value] * (width - len(row)) + [*row] if left else [*row] + [value] * (width - len(row)) for row in rows]
-    return torch.tensor(padded, dtype=torch.bool if isinstance(value, bool) else torch.long)
+    padded = torch.full((len(rows), width), value)
+    for line, row in zip(padded, rows, strict=True):
+        start = width - len(row) if left else 0
+        line[start : start + len(row)] = torch.tensor(row)
+    return padded
 
 
 def pad_inputs(rows: Sequence[Sequence[int]], pad_id: int, *, left: bool = False) -> dict[str, Tensor]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -66,6 +67,8 @@ class Source:
             (_split_of(file.relative_to(path)), partial(self._file_records, file), format_of(file) in ("text", None))
             for file in self.files
         ] or [(_split_of(Path(split)), records, False) for split, records in self._hub_splits().items()]
+        if purpose == "seq2seq":
+            self._keep_parts_with_pairs()
 
     @property
     def splits(self) -> set[str]:
@@ -88,6 +91,19 @@ class Source:
                 yield document
         if missing:
             logger.warning("%s: left out %d records whose text is missing.", self.name, missing)
+
+    def _keep_parts_with_pairs(self) -> None:
+        """A folder of articles and summaries often holds other files too, such as a system's outputs."""
+
+        def has_pairs(records: Callable[[], Iterable[Record]], is_plain: bool) -> bool:
+            documents = map(_Interpreter(self.options, self.purpose, is_plain).document, records())
+            return bool(next(filter(None, documents), Document()).messages)
+
+        paired = [has_pairs(records, is_plain) for _, records, is_plain in self._parts]
+        if any(paired):
+            self._parts = list(compress(self._parts, paired))
+            for file in compress(self.files, (not has for has in paired)):
+                logger.warning("Passing over %s, which holds no pairs of source and target.", file)
 
     def _file_records(self, path: Path) -> Iterator[Record]:
         encoding = self.options.encoding

@@ -14,6 +14,8 @@ from ditto.text.words import UNSPACED
 
 KINDS = ("rouge1", "rouge2", "rougeL", "rougeLsum")
 _WORD = regex.compile(rf"[{UNSPACED}]\p{{M}}*|[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]+", regex.V1)
+# Tokenised summaries whose lines were joined with nothing between them: "it rained .trains ran late ."
+_GLUED_STOP = regex.compile(r" \.(?=\p{L})")
 
 
 class _AnyScriptTokenizer:
@@ -39,4 +41,4 @@ def rouge(predictions: Sequence[str], references: Sequence[str]) -> dict[str, Es
 
 def _sentence_a_line(text: str) -> str:
     """Lsum needs that. A text that has line breaks was split by its maker, and published scores rest on that split."""
-    return text if "\n" in text.strip() else "\n".join(split_sentences(text))
+    return text if "\n" in text.strip() else "\n".join(split_sentences(_GLUED_STOP.sub(" . ", text)))
