@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 .PHONY: demo test lint test-install
 
 demo: .venv/.core
-	$(BIN)/ditto train distilbert/distilgpt2 --out runs/demo
+	$(BIN)/ditto train distilbert/distilgpt2 --out runs/demo --checks 0
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
