@@ -16,6 +16,7 @@ from benchmarks.harness import AddedMemory, in_fresh_process, print_table
 from ditto import DittoConfig, DittoTrainer
 from ditto.metrics.copy_tasks import STORY
 
+MODELS = ("EleutherAI/pythia-70m", "distilbert/distilgpt2")
 ROWS, LENGTH = 4, 512
 ON_GPU = torch.cuda.is_available()
 
@@ -30,7 +31,13 @@ class Clock(transformers.TrainerCallback):
         self.ticks.append(time.perf_counter())
 
 
-def make_trainer(kind: str, model: Any, tokenizer: Any, steps: int, clock: Clock) -> Any:
+def prepare(name: str, kind: str, steps: int, clock: Clock) -> Any:
+    """A trainer of this kind, for a model of the named shape with random weights."""
+    model = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.from_pretrained(name), dtype=torch.float32
+    )
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    tokenizer.pad_token = tokenizer.eos_token
     tokens = tokenizer(" ".join(STORY * 4), verbose=False)["input_ids"]
     rows = [tokens[start : start + LENGTH] for start in range(ROWS)]
     settings = {"max_steps": steps, "per_device_train_batch_size": ROWS, "save_strategy": "no", "disable_tqdm": True}
@@ -52,17 +59,15 @@ def make_trainer(kind: str, model: Any, tokenizer: Any, steps: int, clock: Clock
 
 def measure(name: str, kind: str, steps: int) -> tuple[float, int, float]:
     """Seconds per update after the first, the memory that training added, and the useful FLOP of an update."""
-    config, tokenizer = transformers.AutoConfig.from_pretrained(name), transformers.AutoTokenizer.from_pretrained(name)
-    tokenizer.pad_token = tokenizer.eos_token
-    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
-    multiplied = model.num_parameters(exclude_embeddings=True)
-    multiplied += config.vocab_size * config.hidden_size * config.tie_word_embeddings
-    flop = 6 * ROWS * LENGTH * (multiplied + config.num_hidden_layers * LENGTH * config.hidden_size)
     clock = Clock()
     with redirect_stdout(None):
-        trainer = make_trainer(kind, model, tokenizer, steps + 1, clock)
+        trainer = prepare(name, kind, steps + 1, clock)
         added = AddedMemory()
         trainer.train()
+    config = trainer.model.config
+    multiplied = trainer.model.num_parameters(exclude_embeddings=True)
+    multiplied += config.vocab_size * config.hidden_size * config.tie_word_embeddings
+    flop = 6 * ROWS * LENGTH * (multiplied + config.num_hidden_layers * LENGTH * config.hidden_size)
     return median(after - before for before, after in pairwise(clock.ticks)), added(), flop
 
 
@@ -78,7 +83,7 @@ def matrix_product_speed() -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=["EleutherAI/pythia-70m", "distilbert/distilgpt2"])
+    parser.add_argument("models", nargs="*", default=MODELS)
     parser.add_argument("--steps", type=int, default=3)
     parser.add_argument("--liger", action="store_true", help="Also beside Liger, which needs a GPU.")
     arguments = parser.parse_args()

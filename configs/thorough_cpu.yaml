@@ -1,7 +1,11 @@
-# The default recipe for about as long as two slow cores can train distilgpt2 in an hour.
+# The default recipe for about as long as slow cores can train distilgpt2 in an hour.
 version: 1
-run:
-  checks: 2
 training:
-  max_steps: 320
+  max_steps: 400
   learning_rate: 1.5e-4
+  per_device_train_batch_size: 1
+# With half the default batch, twice the shares give an update its usual rows.
+ditto:
+  pseudo_share: 0.5
+  mined_share: 2.0
+  copy_share: 1.0

@@ -2,12 +2,13 @@
 
 import json
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from ditto.cli.main import main
 from ditto.jobs import experiment
@@ -18,6 +19,22 @@ from tests import tiny
 
 ROOT = Path(__file__).parents[1]
 SMALL = ["--prompts", 3, "--prefix-tokens", 6, "--new-tokens", 8, "--probe-sentences", 1]
+DYING_IN_THE_SECOND_SAVE = """
+import signal, sys
+from transformers import Trainer
+from ditto.cli.main import main
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored
+save = Trainer._save_rng_state
+
+def die(trainer, folder):
+    if trainer.state.global_step == 4:
+        signal.raise_signal(signal.Signals[sys.argv[1]])
+    save(trainer, folder)
+
+Trainer._save_rng_state = die
+sys.exit(main(sys.argv[2:]))
+"""
 
 
 @pytest.fixture
@@ -51,17 +68,11 @@ def test_train_leaves_a_plain_model_and_its_report(cli, train, tmp_path, data, c
     assert results["verdict"]["text"] in capsys.readouterr().out
 
 
-def test_a_run_killed_while_saving_goes_on_to_the_same_result(cli, train, tmp_path, monkeypatch):
-    expected, save = cli(*train(out="whole")), Trainer._save_rng_state
-
-    def die_at_the_second_save(trainer, folder):
-        if trainer.state.global_step == 4:
-            raise KeyboardInterrupt
-        save(trainer, folder)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "_save_rng_state", die_at_the_second_save)
-        assert main(list(map(str, train()))) == 130
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGKILL", -9)])
+def test_a_run_killed_while_saving_goes_on_to_the_same_result(cli, train, tmp_path, name, status):
+    expected = cli(*train(out="whole"))
+    killed = subprocess.run([sys.executable, "-c", DYING_IN_THE_SECOND_SAVE, name, *map(str, train())], check=False)
+    assert killed.returncode == status
     resumed = cli(*train())
     assert resumed["training"]["resumed"]
     assert resumed["after"] == expected["after"]
@@ -246,3 +257,11 @@ def test_recipes(train, monkeypatch, capsys, recipe, model, data, expected):
     with pytest.raises(SystemExit, match=r"^0$"):
         runpy.run_path(script, run_name="__main__")
     assert expected in capsys.readouterr().out
+
+
+def test_a_recipe_refuses_an_adapter_that_would_fit_no_saved_model(train, monkeypatch, capsys):
+    script = str(ROOT / "recipes" / "wikitext103_ditto.py")
+    monkeypatch.setattr(sys, "argv", [script, *map(str, train("--mle-steps", 1, "--lora", name="--model"))])
+    with pytest.raises(SystemExit, match=r"^2$"):
+        runpy.run_path(script, run_name="__main__")
+    assert "Add --merge" in capsys.readouterr().err

@@ -8,9 +8,10 @@ import torch
 
 from ditto import DittoError
 from ditto.data.examples import Row
-from ditto.models import chunked_loss, cuda_kernel
+from ditto.models import chunked_loss, cuda_kernel, head
 from ditto.models.adapters import add_lora
-from ditto.models.head import find_head
+from ditto.models.head import find_head, quick_head
+from ditto.models.layers import fuse_activations
 from ditto.models.logprobs import batch_of_rows, score_rows, token_loss
 from tests import tiny
 
@@ -21,6 +22,7 @@ ROWS = [Row([5, 6, 7, 8, 9, 10, 11, 12], 2, [3, 4, 5]), Row([9, 8, 7, 6], 1, [6,
 def chunks_of_three(monkeypatch):
     monkeypatch.setattr(chunked_loss, "_CHUNK_LOGITS", 1)
     monkeypatch.setattr(chunked_loss, "_FEWEST_CHUNK_ROWS", 3)
+    monkeypatch.setattr(head, "_BLOCK_WORDS_PER_THREAD", 150)
 
 
 def objective(logprobs, rows, table):
@@ -52,6 +54,25 @@ def test_loss_and_gradients_are_exact(family):
                 bias.normal_()
     assert has_fast_path(net)
     torch.testing.assert_close(*both_ways(net), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "phi", "gemma2"])
+def test_the_quick_head_gives_the_models_logits(family):
+    net, tokens = tiny.model(family), torch.tensor([[5, 6, 7], [8, 9, 3]])
+    if net.lm_head.bias is not None:
+        net.lm_head.bias.data.normal_()
+    with torch.no_grad(), quick_head(net):
+        quick = net(tokens).logits
+    torch.testing.assert_close(quick, net(tokens).logits)
+
+
+def test_fused_activations_give_the_same_result_and_keep_their_hooks():
+    net, tokens, seen = tiny.model("gpt2", initializer_range=1.0), torch.tensor([[5, 6, 7]]), []
+    net.transformer.h[0].mlp.act.register_forward_hook(lambda *call: seen.append(call[2].grad_fn.name()))
+    expected = net(tokens).logits
+    fuse_activations(net)
+    torch.testing.assert_close(net(tokens).logits, expected)
+    assert seen == ["MulBackward0", "GeluBackward0"]
 
 
 def test_exact_under_lora():

@@ -127,10 +127,28 @@ def test_the_anchor_is_the_kl_from_the_averse_original_without_the_penalised_tok
         for t in range(row.start, len(row.tokens)):
             kept = [token for token in range(20) if row.previous[t] < 0 or token != row.tokens[row.previous[t]]]
             shift = torch.tensor([-1.5 * math.sqrt(row.tokens[row.start : t].count(token)) for token in kept])
-            target = (theirs[t - 1, kept] + shift).log_softmax(0)
-            expected += (target.exp() * (target - ours[t - 1, kept].log_softmax(0))).sum()
-    config = DittoConfig(penalty_weight=0, anchor=1, aversion=1.5)
+            target = (theirs[t - 1, kept] + shift).softmax(0)
+            end, ending = kept.index(2), theirs[t - 1].softmax(0)[2]
+            target = (target * (1 - ending) / (1 - target[end])).index_fill(0, torch.tensor(end), ending)
+            expected += (target * (target.log() - ours[t - 1, kept].log_softmax(0))).sum()
+    config = DittoConfig(penalty_weight=0, contrast=0, relapse=0, anchor=1, aversion=1.5)
     assert_same_loss(net, Losses(config, original, Tally()).on_penalty_rows(net, PENALISED), expected)
+
+
+def test_contrast_and_relapse_are_the_repeats_odds_against_the_best_other_token():
+    net, expected = tiny.model(vocab_size=20, initializer_range=0.5), 0
+    for row in PENALISED:
+        p = logits_of(net, row.tokens).softmax(1)
+        for t, earlier in enumerate(row.previous):
+            if earlier >= 0:
+                token = row.tokens[earlier]
+                best_other = max(p[t - 1, other] for other in range(20) if other != token)
+                if row.previous[earlier] >= 0:
+                    expected += 5 * (1 + math.e * p[t - 1, token] / best_other).log()
+                else:
+                    expected += 3 * (1 + p[t - 1, token] / best_other.item()).log()
+    config = DittoConfig(penalty_weight=0, contrast=3, relapse=5, anchor=0)
+    assert_same_loss(net, Losses(config, Original(net), Tally()).on_penalty_rows(net, PENALISED), expected)
 
 
 def test_a_kept_token_gains_no_probability_from_the_others_losses():

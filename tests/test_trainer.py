@@ -54,6 +54,16 @@ def test_a_resumed_run_ends_with_the_same_weights(tmp_path, name):
     assert torch.equal(trained(make(), resume_from_checkpoint=str(tmp_path / "checkpoint-3")), expected)
 
 
+def test_resuming_warns_of_missing_weights_but_not_of_tied_ones(tmp_path, monkeypatch):
+    warnings = []
+    monkeypatch.setattr("transformers.trainer.logger.warning", warnings.append)
+    tiny.trainer(tmp_path, save_strategy="steps", save_steps=3).train()
+    grown = tiny.looping_model()
+    grown.extra = torch.nn.Parameter(torch.zeros(1), requires_grad=False)
+    tiny.trainer(tmp_path, DittoConfig(mix=0), net=grown).train(str(tmp_path / "checkpoint-3"))
+    assert [warning for warning in warnings if "missing keys" in warning and "['extra']" in warning]
+
+
 def test_gradient_checkpointing_changes_nothing(tmp_path):
     assert_same(trained(tiny.trainer(tmp_path, gradient_checkpointing=True)), trained(tiny.trainer(tmp_path)))
 

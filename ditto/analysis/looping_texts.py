@@ -89,9 +89,8 @@ def find_texts(
             jobs = [(prompts[index % len(prompts)], (seed, index)) for index in indices]
             texts = ranks.map_batches(lambda batch: _write(model, batch, ends, config), jobs, config.batch_size)
             found.looping = [*found.looping, *(text for text in texts if text and text.period)][:wanted]
-            found.clean = [*found.clean, *(text for text in texts if text and not text.period)][
-                : config.intervention_texts
-            ]
+            clean = [*found.clean, *(text for text in texts if text and not text.period)]
+            found.clean = clean[: config.intervention_texts]
             found.candidates = indices.stop
             bar.update(len(found.looping) - bar.n)
     if len(found.looping) < wanted and ranks.is_main():

@@ -54,12 +54,8 @@ class NeuronStudy:
         self._vocabulary = vocabulary = Vocabulary(tokenizer, self._ends)
         blank = Prompt([], tokenizer("")["input_ids"]) if is_seq2seq(model) else Prompt(start_prompt(model, vocabulary))
         self._prompts = evaluation_prompts(examples, vocabulary, config.max_candidates, config.margin, 1) or [blank]
-        room = (
-            position_limit(base_of(model).config)
-            - max(len(p.tokens) for p in self._prompts)
-            - config.sampled_tokens
-            - 2
-        )
+        longest = max(len(prompt.tokens) for prompt in self._prompts)
+        room = position_limit(base_of(model).config) - longest - config.sampled_tokens - 2
         self._config = replace(config, greedy_tokens=max(min(config.greedy_tokens, room), 1))
 
     def search(self) -> Found:

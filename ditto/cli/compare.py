@@ -4,10 +4,9 @@ import argparse
 from pathlib import Path
 
 from ditto.cli import train
+from ditto.cli.run_flags import opened_experiment
 from ditto.cli.run_flags import parse as parse
-from ditto.cli.run_flags import run_config
 from ditto.jobs.compare import METHODS, compare
-from ditto.jobs.experiment import Experiment
 from ditto.report import terminal
 from ditto.report.tables import comparison_table
 from ditto.storage import Json
@@ -21,9 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Json:
-    with Experiment(
-        "compare", arguments.model, arguments.data, arguments.out, run_config(arguments)
-    ).opened() as experiment:
+    with opened_experiment("compare", arguments) as experiment:
         return compare(experiment, arguments.methods)
 
 

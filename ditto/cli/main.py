@@ -38,6 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def exit_status(work: Callable[[], None]) -> int:
     """Run `work`, turning what a user can mend into one message and no traceback."""
+    # Torch then asks Linux for huge pages. Without them a CPU spends a sixth of an update on page faults.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
         with _messages_on_stderr():
             work()

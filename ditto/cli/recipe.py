@@ -10,7 +10,7 @@ import torch
 
 from ditto import ranks
 from ditto.cli.main import Parser, exit_status
-from ditto.cli.run_flags import add_run_flags, parse, run_config
+from ditto.cli.run_flags import add_run_flags, opened_experiment, parse
 from ditto.jobs.experiment import Experiment
 from ditto.report import terminal
 from ditto.report.contents import tables_of
@@ -43,10 +43,8 @@ def run_recipe(recipe: Callable[[Experiment], Json], kind: str, *, gpu: Setting,
                 f"Found {'a' if has_gpu else 'no'} GPU, so using {setting.config} with {arguments.model}.",
                 file=sys.stderr,
             )
-        with redirect_stdout(sys.stderr):
-            experiment = Experiment(kind, arguments.model, arguments.data, arguments.out, run_config(arguments))
-            with experiment.opened():
-                results = recipe(experiment)
+        with redirect_stdout(sys.stderr), opened_experiment(kind, arguments) as experiment:
+            results = recipe(experiment)
         if ranks.is_main():
             verdict = [results["verdict"]["text"]] if "verdict" in results else []
             terminal.show(*tables_of(results), *verdict, f"The report is in {experiment.folder / 'report.html'}.")

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import fields
 
 from transformers import HfArgumentParser, TrainingArguments
@@ -9,6 +10,7 @@ from transformers import HfArgumentParser, TrainingArguments
 from ditto.cli.flags import add_flags, given
 from ditto.cli.model_flags import quiet_libraries
 from ditto.errors import DittoError, suggest
+from ditto.jobs.experiment import Experiment
 from ditto.jobs.run_config import SECTIONS, RunConfig
 from ditto.storage import Json
 
@@ -30,12 +32,13 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None = None) ->
     return arguments
 
 
-def run_config(arguments: argparse.Namespace) -> RunConfig:
+def opened_experiment(kind: str, arguments: argparse.Namespace) -> AbstractContextManager[Experiment]:
     quiet_libraries()
     overrides = {section: given(arguments, SECTIONS[section]) for section in _WITH_FLAGS}
     if arguments.preset:
         overrides["ditto"]["preset"] = arguments.preset
-    return RunConfig.read(arguments.config, {**overrides, "training": arguments.training})
+    config = RunConfig.read(arguments.config, {**overrides, "training": arguments.training})
+    return Experiment(kind, arguments.model, arguments.data, arguments.out, config).opened()
 
 
 def _training_flags(argv: list[str], ours: argparse.ArgumentParser) -> Json:

@@ -4,9 +4,8 @@ import argparse
 from pathlib import Path
 
 from ditto.cli.model_flags import add_model_and_data
-from ditto.cli.run_flags import add_run_flags, run_config
+from ditto.cli.run_flags import add_run_flags, opened_experiment
 from ditto.cli.run_flags import parse as parse
-from ditto.jobs.experiment import Experiment
 from ditto.jobs.train import train
 from ditto.report import terminal
 from ditto.report.contents import sampled
@@ -21,9 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Json:
-    with Experiment(
-        "train", arguments.model, arguments.data, arguments.out, run_config(arguments)
-    ).opened() as experiment:
+    with opened_experiment("train", arguments) as experiment:
         return train(experiment)
 
 

@@ -89,14 +89,11 @@ class Encoder:
         if not document.messages:
             raise DittoError("An encoder-decoder model needs pairs. Name them with --prompt-column and --column.")
         *asked, answer = (message["content"] for message in document.messages)
-        tokenizer = self._vocabulary.tokenizer
-        source = tokenizer(self._config.source_prefix + "\n".join(asked), truncation=True, max_length=limit)[
-            "input_ids"
-        ]
-        target = tokenizer(text_target=answer, truncation=True, max_length=self._config.max_length)["input_ids"]
-        return Example(target, [True] * len(target), source), len(source) == limit or len(
-            target
-        ) == self._config.max_length
+        tokenizer, longest = self._vocabulary.tokenizer, self._config.max_length
+        article = self._config.source_prefix + "\n".join(asked)
+        source = tokenizer(article, truncation=True, max_length=limit)["input_ids"]
+        target = tokenizer(text_target=answer, truncation=True, max_length=longest)["input_ids"]
+        return Example(target, [True] * len(target), source), len(source) == limit or len(target) == longest
 
 
 def build_corpus(source: Source, encoder: Encoder, length: int, test_length: int, folder: Path) -> Corpus:

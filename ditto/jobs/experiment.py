@@ -10,19 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from ditto import ranks, storage
-from ditto.data.corpus import Corpus, DataConfig, build_corpus, write_dataset
+from ditto.data.corpus import Corpus, build_corpus, write_dataset
 from ditto.data.examples import Example
 from ditto.data.reading import Source
 from ditto.errors import DittoError, require_extra
 from ditto.jobs.arguments import training_arguments, with_defaults
 from ditto.jobs.fitting import fit
 from ditto.jobs.folder import check_folder, claimed, provenance
-from ditto.jobs.measuring import checked_evaluation, encoder_for, measure, source_for
+from ditto.jobs.measuring import checked_data, checked_evaluation, encoder_for, measure, source_for
 from ditto.jobs.run_config import RunConfig
 from ditto.metrics.evaluation import Evaluator
 from ditto.models.loading import Checkpoint
 from ditto.models.own_text import sample_own_text
-from ditto.models.structure import position_limit
 from ditto.report.page import write_page
 from ditto.storage import Json
 from ditto.training.config import DittoConfig
@@ -41,11 +40,12 @@ class Experiment:
                     f"{model} is an encoder-decoder model, which needs articles and summaries. Give --data."
                 )
             config = replace(config, ditto=config.ditto.without_data())
-        if config.data.max_length == DataConfig.max_length:
-            length = min(config.data.max_length, position_limit(original.config))
-            config = replace(config, data=replace(config.data, max_length=length))
-        evaluation = checked_evaluation(original, config.evaluation)
-        self.config = replace(config, training=with_defaults(config, original.config), evaluation=evaluation)
+        self.config = replace(
+            config,
+            data=checked_data(original, config.data),
+            evaluation=checked_evaluation(original, config.evaluation),
+            training=with_defaults(config, original.config),
+        )
         self._arguments = training_arguments(self.config.training, self.folder, config.run.checks)  # joins the ranks
         self._record = {
             "job": {"kind": kind, "model": model, "data": data, "data_hash": _hash(self._source)},
@@ -87,9 +87,12 @@ class Experiment:
 
     def mle_stage(self) -> Path | None:
         """The folder of the model after `mle_steps` of MLE; None, which stands for the original, if that is 0."""
-        if not self.config.run.mle_steps:
+        run = self.config.run
+        if not run.mle_steps:
             return None
-        self.train("base", DittoConfig.preset("mle"), max_steps=self.config.run.mle_steps)
+        if run.lora and not run.merge:
+            raise DittoError("An adapter trained after the MLE stage would not fit the original model. Add --merge.")
+        self.train("base", DittoConfig.preset("mle"), max_steps=run.mle_steps)
         return self.folder / "base"
 
     def measure(self, name: str, model: Path | None = None, **evaluation: Any) -> Json:
@@ -113,12 +116,8 @@ class Experiment:
         return results
 
     def _check(self) -> None:
-        config = self.config
-        self.original.check_length(config.data.max_length, "max_length")
-        if config.run.lora:
+        if self.config.run.lora:
             require_extra("peft", "--lora")
-        elif config.run.merge:
-            raise DittoError("--merge merges an adapter, so it needs --lora.")
         if "wandb" in self._arguments.report_to:
             require_extra("wandb", "report_to=wandb")
         check_folder(self.folder, self._record)

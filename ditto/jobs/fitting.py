@@ -13,8 +13,9 @@ from ditto.data.corpus import Corpus, as_columns
 from ditto.jobs.folder import appearing_whole, last_whole_checkpoint
 from ditto.jobs.run_config import RunConfig
 from ditto.metrics.evaluation import Evaluator
+from ditto.models.layers import switch_off_dropout
 from ditto.models.loading import Checkpoint
-from ditto.models.structure import pad_id, switch_off_dropout
+from ditto.models.structure import pad_id
 from ditto.storage import Json
 from ditto.training.neuron_callback import RepetitionNeuronCallback
 from ditto.training.repetition_callback import RepetitionCallback

@@ -16,17 +16,22 @@ from ditto.models.structure import position_limit
 from ditto.storage import Json
 
 
+def checked_data(checkpoint: Checkpoint, config: DataConfig) -> DataConfig:
+    """A default length shrinks to fit a short model. A length that the user chose must fit as it is."""
+    if config.max_length == DataConfig.max_length:
+        config = replace(config, max_length=min(config.max_length, position_limit(checkpoint.config)))
+    checkpoint.check_length(config.max_length, "max_length")
+    return config
+
+
 def checked_evaluation(checkpoint: Checkpoint, config: EvaluationConfig) -> EvaluationConfig:
-    """Default lengths shrink to fit a short model. Lengths that the user chose must fit as they are."""
+    """The same for an evaluation's lengths. The other models that it names must exist."""
     limit, default = position_limit(checkpoint.config), EvaluationConfig()
-    if (config.prefix_tokens, config.new_tokens) == (
-        default.prefix_tokens,
-        default.new_tokens,
-    ) and limit < config.row_length:
+    is_default = config.prefix_tokens == default.prefix_tokens and config.new_tokens == default.new_tokens
+    if is_default and limit < config.row_length:
         config = replace(config, prefix_tokens=limit // 3, new_tokens=limit - limit // 3)
-    checkpoint.check_length(
-        config.new_tokens if checkpoint.seq2seq else config.row_length, "prefix_tokens plus new_tokens"
-    )
+    length = config.new_tokens if checkpoint.seq2seq else config.row_length
+    checkpoint.check_length(length, "prefix_tokens plus new_tokens")
     if config.judge:
         Checkpoint(config.judge, checkpoint.options)
     if config.mauve:

@@ -38,6 +38,11 @@ class RunOptions(Options):
     mle_steps: int = option(0, "In the recipes, the updates of the MLE stage that comes first.", low=0)
     decodings: tuple[Strategy, ...] = option(("greedy",), "In the recipes, the decodings to evaluate.")
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.merge and not self.lora:
+            raise DittoError("--merge merges an adapter, so it needs --lora.")
+
 
 @dataclass(frozen=True, kw_only=True)
 class RunConfig:

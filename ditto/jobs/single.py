@@ -52,11 +52,8 @@ class SingleJob:
         own = evaluator_for(self.checkpoint, self.data, self.reading, config, self.seed).sentences() if has_text else []
 
         def work() -> Json:
-            return {
-                "probe": probe(
-                    self.checkpoint.load(), self.checkpoint.vocabulary, own, sentences, copies, book, self.seed
-                )
-            }
+            model = self.checkpoint.load()
+            return {"probe": probe(model, self.checkpoint.vocabulary, own, sentences, copies, book, self.seed)}
 
         return self._run("probe", {"sentences": sentences, "copies": copies, "books": books}, work)
 

@@ -6,7 +6,7 @@ apart or finds the weight sharded. So the head's `forward` is swapped for the le
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 # Large enough for a soft cap to bend them, which a young model's own logits are not.
 _CHECKED_LOGIT_SIZE = 40.0
+_BLOCK_WORDS_PER_THREAD = 256
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Head:
 
     def logits(self, hidden: Tensor, weight: Tensor, bias: Tensor | None, out: Tensor | None = None) -> Tensor:
         """In float32. `out` is a buffer to reuse."""
-        logits = torch.mm(hidden, weight.T, out=out).float()
+        logits = _product(hidden, weight, out).float()
         if bias is not None:
             logits += bias
         if self.scale != 1:
@@ -55,8 +56,8 @@ def find_head(model: nn.Module, inputs: Mapping[str, Any]) -> Head | None:
     scale = getattr(config, "logit_scale", None) or getattr(config, "lm_head_multiplier", None) or 1.0
     scale /= getattr(config, "logits_scaling", None) or 1.0
     head = Head(layer, scale, getattr(config, "final_logit_softcapping", None), base)
-    # DataParallel copies the modules for each call, and a subclass of Linear may compute anything.
-    is_plain = getattr(type(layer), "forward", None) is nn.Linear.forward and not isinstance(model, nn.DataParallel)
+    # DataParallel copies the modules for each call.
+    is_plain = _is_linear(layer) and not isinstance(model, nn.DataParallel)
     inner = unwrap(model)
     if inner not in _checked:
         _checked[inner] = is_plain and _reproduces_logits(inner, head, inputs)
@@ -90,6 +91,20 @@ def call_with_head(model: nn.Module, head: Head, inputs: Mapping[str, Any], work
     return result
 
 
+def quick_head(model: nn.Module) -> AbstractContextManager[None]:
+    """For calls without gradients: a plain head computes its usual result by the faster product."""
+    layer = base_of(model).get_output_embeddings()
+
+    def forward(hidden: Tensor) -> Tensor:
+        if torch.is_autocast_enabled(hidden.device.type):
+            return nn.Linear.forward(layer, hidden)
+        logits = _product(hidden.flatten(0, -2), layer.weight).unflatten(0, hidden.shape[:-1])
+        return logits if layer.bias is None else logits.add_(layer.bias)
+
+    is_plain = _is_linear(layer) and "forward" not in vars(layer)
+    return _forward_of(layer, forward) if is_plain and layer.weight.is_cpu else nullcontext()
+
+
 def logits_in(output: Any) -> Tensor:
     logits = output.get("logits") if isinstance(output, Mapping) else output[0]
     if not isinstance(logits, Tensor) or logits.ndim != 3:
@@ -98,6 +113,20 @@ def logits_in(output: Any) -> Tensor:
             "(for Unsloth set UNSLOTH_RETURN_LOGITS=1; for Liger, fused_linear_cross_entropy=False)."
         )
     return logits
+
+
+def _is_linear(layer: nn.Module | None) -> bool:
+    """A subclass of Linear may compute anything."""
+    return getattr(type(layer), "forward", None) is nn.Linear.forward
+
+
+def _product(hidden: Tensor, weight: Tensor, out: Tensor | None = None) -> Tensor:
+    """hidden × weightᵀ. A CPU is up to twice as fast when each block of the vocabulary stays in its cache."""
+    out = hidden.new_empty(len(hidden), len(weight)) if out is None else out
+    block = _BLOCK_WORDS_PER_THREAD * torch.get_num_threads() if hidden.is_cpu else len(weight)
+    for words, logits in zip(weight.split(block), out.split(block, dim=1), strict=True):
+        torch.mm(hidden, words.T, out=logits)
+    return out
 
 
 def _reproduces_logits(model: nn.Module, head: Head, inputs: Mapping[str, Any]) -> bool:

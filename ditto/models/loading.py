@@ -15,6 +15,7 @@ from transformers.models.auto import modeling_auto
 
 from ditto.data.vocabulary import Vocabulary
 from ditto.errors import DittoError, require_extra
+from ditto.models.layers import fuse_activations
 from ditto.models.structure import as_ids, position_limit
 from ditto.options import Options, option
 
@@ -89,7 +90,7 @@ class Checkpoint:
             )
             if self._base != self.name:
                 model = self._with_adapter(model)
-        _fuse_activations(model)
+        fuse_activations(model)
         return model if for_training else model.to(_device()).eval()
 
     def _from(self, auto: Any, name: str, **settings: Any) -> Any:
@@ -112,9 +113,8 @@ class Checkpoint:
 
     def _check_generates(self) -> None:
         kind = self.config.model_type
-        is_masked = kind in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(
-            self.config, "is_decoder", False
-        )
+        is_decoder = getattr(self.config, "is_decoder", False)
+        is_masked = kind in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not is_decoder
         is_causal = kind in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or hasattr(self.config, "auto_map")
         if not self.config.is_encoder_decoder and (is_masked or not is_causal):
             raise DittoError(
@@ -157,11 +157,3 @@ def _device() -> torch.device:
     if PartialState._shared_state:
         return torch.device(PartialState().device)
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-
-
-def _fuse_activations(model: torch.nn.Module) -> None:
-    """GPT-2 spells its GELU out in eight operations. Torch's own is the same function in one, with less memory."""
-    for module in list(model.modules()):
-        for name, child in module.named_children():
-            if isinstance(child, transformers.activations.NewGELUActivation):
-                setattr(module, name, transformers.activations.ACT2FN["gelu_pytorch_tanh"])

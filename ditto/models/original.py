@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ditto.models.layers import fuse_activations
 from ditto.models.structure import device_of, unwrap
 
 
@@ -42,6 +43,7 @@ def _frozen_copy(model: Any) -> nn.Module:
         _assign(twin, name, copies[id(parameter)])
     for name, buffer in model.named_buffers(remove_duplicate=False):
         _assign(twin, name, buffer.clone())
+    fuse_activations(twin)
     return twin.eval()
 
 

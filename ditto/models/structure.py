@@ -63,16 +63,6 @@ def pad_id(model: nn.Module) -> int:
     return token if isinstance(token, int) and 0 <= token < base_of(model).config.get_text_config().vocab_size else 0
 
 
-def switch_off_dropout(model: nn.Module) -> None:
-    """In the modules only, so that a saved config keeps its rates."""
-    for module in model.modules():
-        if isinstance(module, nn.Dropout):
-            module.p = 0.0
-        for name, value in vars(module).items():
-            if name.endswith("dropout") and isinstance(value, float):
-                setattr(module, name, 0.0)
-
-
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     """No dropout and no gradients; each module gets its own mode back."""

@@ -21,28 +21,16 @@ def sections(results: Json) -> list[Section]:
         case "train":
             return _of_training(results)
         case "compare":
-            methods = results["methods"]
-            comparison = Section(
-                "Comparison", "", [tables.comparison_table(methods)], figures.comparison_figures(methods)
-            )
-            changes = (_of_neurons(f"Neurons, {name}", result.get("neurons")) for name, result in methods.items())
-            return [comparison, *(section for found in changes for section in found)]
+            return _of_comparison(results["methods"])
         case "neurons" if not results["neurons"]:
-            return [
-                Section("Neurons", f"None of the {results['candidates']} texts that were generated had a usable loop.")
-            ]
+            note = f"None of the {results['candidates']} texts that were generated had a usable loop."
+            return [Section("Neurons", note)]
         case "neurons":
             return [Section("Neurons", "", tables.neuron_tables(results), figures.neuron_figures(results))]
         case "probe":
-            return [
-                Section(
-                    "Probe", "", [tables.probe_table(results["probe"])], figures.probe_figures({"": results["probe"]})
-                )
-            ]
-    measures = Section(
-        "Measures", "", [tables.measures_table("Measures", {"Model": results, "Human": results["human"]})]
-    )
-    return [measures, *(sections({**results, "kind": "probe"}) if results.get("probe") else [])]
+            return _of_probe(results["probe"])
+    measures = tables.measures_table("Measures", {"Model": results, "Human": results["human"]})
+    return [Section("Measures", "", [measures]), *_of_probe(results.get("probe"))]
 
 
 def tables_of(results: Json) -> list[Table]:
@@ -74,15 +62,22 @@ def _of_training(results: Json) -> list[Section]:
     return found + _of_neurons("Neurons", results["training"]["neurons"])
 
 
+def _of_comparison(methods: Json) -> list[Section]:
+    found = [Section("Comparison", "", [tables.comparison_table(methods)], figures.comparison_figures(methods))]
+    for name, result in methods.items():
+        found += _of_neurons(f"Neurons, {name}", result.get("neurons"))
+    return found
+
+
+def _of_probe(corpora: Json | None) -> list[Section]:
+    if not corpora:
+        return []
+    return [Section("Probe", "", [tables.probe_table(corpora)], figures.probe_figures({"": corpora}))]
+
+
 def _of_neurons(title: str, followed: Json | None) -> list[Section]:
     if not followed or "after" not in followed:
         return []
     note = "Measured on one fixed set of texts on which the model looped before training."
-    return [
-        Section(
-            title,
-            note,
-            [tables.neuron_change_table(followed["change"], title)],
-            figures.neuron_change_figures(followed),
-        )
-    ]
+    table = tables.neuron_change_table(followed["change"], title)
+    return [Section(title, note, [table], figures.neuron_change_figures(followed))]

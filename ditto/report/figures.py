@@ -11,7 +11,10 @@ from matplotlib.ticker import MaxNLocator
 from ditto.metrics.measures import MEASURES
 from ditto.storage import Json
 
-_LOSSES = ("mle_loss", "ditto_loss", "anchor_loss", "copy_loss", "rival_loss", "ul_seq_loss", "ditto_pooled_ratio")
+TRAINING_CURVES = (
+    *("mle_loss", "ditto_loss", "contrast_loss", "relapse_loss", "anchor_loss", "copy_loss"),
+    *("rival_loss", "ul_seq_loss", "ditto_pooled_ratio"),
+)
 _CURVES = {"tp": "TP: mean probability", "ip": "IP: share above copy 0", "wr": "WR: share above it and first"}
 _MARKERS = "osD^v<>PX*h"
 
@@ -26,7 +29,7 @@ def png(figure: Figure) -> bytes:
 
 def training_figures(history: Sequence[Json]) -> Figures:
     figures: Figures = {}
-    for name in _LOSSES:
+    for name in TRAINING_CURVES:
         if points := [(entry["step"], entry[name]) for entry in history if entry.get(name) is not None]:
             title = "Mean p over mean p*" if name == "ditto_pooled_ratio" else name.replace("_", " ")
             _axes(figures, title, "update", "").plot(*zip(*points, strict=True), marker=".")

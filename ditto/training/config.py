@@ -18,10 +18,12 @@ class DittoConfig(Options):
     decay: float = option(0.5, "λ: a repeat should be this many times as likely as one copy earlier.", low=0, high=1)
     mix: float = option(1.0, "The share of updates that penalise repeats; 0 is plain MLE.", low=0, high=1)
     variant: Literal["abs", "clip", "mse"] = option("clip", "abs is the paper's loss; clip only pushes down.")
-    penalty_weight: float = option(24.0, "The weight of the penalty on repeats.", low=0)
+    penalty_weight: float = option(2.0, "The weight of the DITTO loss on repeats.", low=0)
+    contrast: float = option(7.0, "The weight of the loss that ranks a first repeat below the best other token.", low=0)
+    relapse: float = option(6.0, "The weight of its stronger form, for a repeat of a repeat.", low=0)
     combine: bool = option(True, "Learn the data in the penalty updates too, by summing the losses.")
 
-    pseudo_share: float = option(0.15, "The share of examples that become pseudo-repetitive rows.", low=0, high=1)
+    pseudo_share: float = option(0.25, "The share of examples that become pseudo-repetitive rows.", low=0, high=1)
     units: tuple[Literal["sentence", "phrase", "word", "line"], ...] = option(
         ("sentence", "phrase", "word", "line"), "What those rows repeat."
     )
@@ -30,17 +32,17 @@ class DittoConfig(Options):
 
     mined_share: float = option(1.0, "The share of rows mined from the model's own greedy text.", low=0)
     mine_every: int = option(16, "Penalty updates between renewals of the mined rows.", low=1)
-    mined_prefix: tuple[int, ...] = option((8, 16, 32, 56), "Prompt lengths; each renewal draws one.", low=1)
-    mined_tokens: int = option(72, "Tokens generated for each mined row.", low=2)
+    mined_prefix: tuple[int, ...] = option((8, 16, 32, 48), "Prompt lengths; each renewal draws one.", low=1)
+    mined_tokens: int = option(96, "Tokens generated for each mined row.", low=2)
     ngram: int = option(3, "A mined token is a repeat if it completes an earlier n-gram of this size.", low=2)
     near_repeats: bool = option(True, "Also count repeats in which a number or one token has changed.")
-    steer: float = option(0.7, "How often mining steps around a repeat, to find the start of another.", low=0, high=1)
+    steer: float = option(0.5, "How often mining steps around a repeat, to find the start of another.", low=0, high=1)
 
     copy_share: float = option(0.5, "The share of rows in which repeating is right.", low=0)
     copy_weight: float = option(3.0, "The weight of the loss on those rows.", low=0)
     copy_length: int = option(96, "The most tokens in such a row.", low=8)
 
-    anchor: float = option(2.0, "The weight of the KL divergence from the original model.", low=0)
+    anchor: float = option(1.5, "The weight of the KL divergence from the original model.", low=0)
     aversion: float = option(
         5.0, "On mined rows the anchor's logit for a token written c times is lowered by this times √c.", low=0
     )
@@ -67,6 +69,8 @@ class DittoConfig(Options):
             mix=0.5,
             variant="abs",
             penalty_weight=1.0,
+            contrast=0.0,
+            relapse=0.0,
             combine=False,
             pseudo_share=1.0,
             units=("sentence",),
@@ -98,7 +102,7 @@ class DittoConfig(Options):
 
     def without_data(self) -> "DittoConfig":
         """A model's own samples can teach it only their noise, so a recipe with an anchor is held by that alone."""
-        return replace(self, learn_data=False) if self.needs_original else self
+        return replace(self, learn_data=False) if self.penalises and self.anchor else self
 
     @property
     def penalises(self) -> bool:
@@ -106,7 +110,7 @@ class DittoConfig(Options):
 
     @property
     def needs_original(self) -> bool:
-        return not self.learn_data or (self.penalises and self.anchor > 0)
+        return not self.learn_data or (self.penalises and bool(self.anchor or self.contrast or self.relapse))
 
     def penalty_updates(self, steps: int) -> int:
         """How many of the first `steps` updates penalise. They are spread evenly."""

@@ -11,6 +11,7 @@ from ditto.models.logprobs import Batch, batch_of_rows, first_predicted, read_lo
 from ditto.models.original import Original
 from ditto.models.structure import as_ids, configured
 from ditto.objectives.anchor import anchor_divergence, keep_probability
+from ditto.objectives.contrast import contrast, relapse
 from ditto.objectives.ditto import token_penalties
 from ditto.objectives.scalegrad import scalegrad
 from ditto.objectives.unlikelihood import ul_token, unlikelihood
@@ -44,18 +45,21 @@ class Losses:
         batch, previous = _penalty_batch(model, rows, keep_all=config.anchor > 0)
         targets, penalised = batch.targets[batch.scored], previous != NO_COPY
         repeats = torch.where(penalised, targets[previous], targets)
+        relapses = penalised & (penalised & (repeats == targets))[previous]
         favourites, original = self._favourites(batch, including=repeats)
         left_out = (favourites == repeats[:, None]) & penalised[:, None]
         shift = -config.aversion * _times_written(batch, favourites).sqrt()
-        if not config.learn_data:
-            # With no data to say where a text ends, ending would be the easy way out of every repeat.
-            ends = favourites.new_tensor(sorted(as_ids(configured(model, "eos_token_id"))))
-            shift = keep_probability(original, left_out, shift, torch.isin(favourites, ends))
+        # Ending the text would be the easy way out of every repeat.
+        ends = favourites.new_tensor(sorted(as_ids(configured(model, "eos_token_id"))))
+        shift = keep_probability(original, left_out, shift, torch.isin(favourites, ends))
 
         def objective(logprobs: Tensor, chunk: slice, table: Tensor) -> Tensor:
-            now, earlier = logprobs[penalised[chunk], 1], table[previous[chunk][penalised[chunk]], 0]
+            marked = penalised[chunk]
+            now, earlier = logprobs[marked, 1], table[previous[chunk][marked], 0]
+            others = logprobs[marked, 2:].masked_fill(left_out[chunk][marked], -torch.inf)
             held = self._divergence(logprobs[:, 2:], original[chunk], left_out[chunk], shift[chunk])
-            return config.penalty_weight * self._penalty(now, earlier) + config.anchor * held
+            ranked = self._ranking(now, others, relapses[chunk][marked])
+            return config.penalty_weight * self._penalty(now, earlier) + ranked + config.anchor * held
 
         return token_loss(model, batch, torch.cat([targets[:, None], repeats[:, None], favourites], dim=1), objective)
 
@@ -112,6 +116,15 @@ class Losses:
             self._tally.add("ditto_pooled_ratio", now.exp(), count=earlier.exp().sum())
         return penalties.sum()
 
+    def _ranking(self, now: Tensor, others: Tensor, relapses: Tensor) -> Tensor | float:
+        config = self._config
+        if not (config.contrast or config.relapse):
+            return 0.0
+        first, later = contrast(now[~relapses], others[~relapses]), relapse(now[relapses], others[relapses])
+        self._tally.add("contrast_loss", first)
+        self._tally.add("relapse_loss", later)
+        return config.contrast * first.sum() + config.relapse * later.sum()
+
     def _divergence(
         self, logprobs: Tensor, original: Tensor, left_out: Tensor | None = None, shift: Tensor | float = 0
     ) -> Tensor:
@@ -124,7 +137,7 @@ class Losses:
 
     def _favourites(self, batch: Batch, including: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The original model's likeliest tokens at each scored position, with their log-probabilities."""
-        if not self._config.anchor or self._original is None:
+        if self._original is None:
             nothing = batch.targets.new_zeros(int(batch.scored.sum()), 0)
             return nothing, nothing.float()
 

@@ -103,14 +103,14 @@ class Planner:
     def _pseudo_rows(self, examples: list[list[Example]], step: int) -> list[list[Row]]:
         config = self._config
         rows: list[list[Row]] = [[] for _ in examples]
-        skipped = 0
-        for batch_rows, batch in zip(rows, examples if config.pseudo_share else [], strict=False):
+        if not config.pseudo_share:
+            return rows
+        shape, skipped = (config.units, config.row_length, self._limit, config.free_repeats), 0
+        for batch_rows, batch in zip(rows, examples, strict=True):
             for example in batch:
                 text, rng = RepeatableText(example, self._vocabulary), rng_for(self._seed, step, example.tokens)
                 chosen = rng.random() < config.pseudo_share
-                row = (
-                    text.row(config.units, config.row_length, self._limit, config.free_repeats, rng) if chosen else None
-                )
+                row = text.row(*shape, rng) if chosen else None
                 batch_rows += [row] if row else []
                 skipped += (chosen and not row) or ("sentence" in config.units and not text.sentences)
         skipped = sum(ranks.gather(skipped))

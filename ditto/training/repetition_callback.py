@@ -74,9 +74,8 @@ class RepetitionCallback(TrainerCallback):
     def on_log(self, args: Any, state: Any, control: Any, logs: Json, **context: Any) -> None:
         # An evaluation's metrics are logged before any `on_evaluate` sees them, so early stopping finds ours
         # wherever it stands among the callbacks.
-        for prefix in [
-            key.removesuffix("_runtime") for key in logs if key.startswith("eval") and key.endswith("_runtime")
-        ]:
+        timings = [key for key in logs if key.startswith("eval") and key.endswith("_runtime")]
+        for prefix in (key.removesuffix("_runtime") for key in timings):
             metrics = {f"{prefix}_{name}": value for name, value in self._measure(args, state, context).items()}
             added = {name: value for name, value in metrics.items() if name not in logs}
             logs.update(added)

@@ -12,6 +12,7 @@ from transformers import Trainer, TrainerState
 from ditto import ranks
 from ditto.data.examples import NO_COPY, Row
 from ditto.errors import DittoError
+from ditto.models.layers import fuse_activations
 from ditto.models.logprobs import Batch, batch_of_labels
 from ditto.models.original import Original
 from ditto.models.structure import base_of, pad_id
@@ -47,9 +48,8 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
             raise DittoError(f"ditto_config must be a DittoConfig, not {type(ditto_config).__name__}.")
         self.ditto_config = ditto_config or DittoConfig()
         super().__init__(*args, **kwargs)
-        if (
-            parallelism := getattr(self.accelerator, "parallelism_config", None)
-        ) and parallelism.non_data_parallel_size > 1:
+        parallelism = getattr(self.accelerator, "parallelism_config", None)
+        if parallelism and parallelism.non_data_parallel_size > 1:
             raise DittoError("Tensor, context and sequence parallelism are not supported. Use DDP, ZeRO or FSDP2.")
         look_up = require_tokenizer if self.ditto_config.penalises else find_tokenizer
         self._ditto_tokenizer = look_up(self.model, self.processing_class, self.data_collator)
@@ -59,11 +59,11 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
         self._planner: Planner | None = None
         self._planned_run: TrainerState | None = None
         # Taken now, since resuming loads later weights into the model.
-        self._remember_original(self.model)
+        self._adopt(self.model)
 
     def call_model_init(self, trial: Any = None) -> nn.Module:
         model: nn.Module = super().call_model_init(trial)
-        self._remember_original(model)
+        self._adopt(model)
         return model
 
     def get_batch_samples(
@@ -129,7 +129,14 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
             self.state.stateful_callbacks[_STATE_KEY] = self._planner.saved()
         super()._save_checkpoint(*args, **kwargs)
 
-    def _remember_original(self, model: nn.Module) -> None:
+    def _issue_warnings_after_load(self, load_result: Any) -> None:
+        # A tied weight is saved under its first name only, and the parent would report the other as missing.
+        tied = dict(self.model.named_parameters(remove_duplicate=False)).keys() - dict(self.model.named_parameters())
+        missing = [key for key in load_result.missing_keys if key not in tied]
+        super()._issue_warnings_after_load(load_result._replace(missing_keys=missing))
+
+    def _adopt(self, model: nn.Module) -> None:
+        fuse_activations(model)
         self.ditto_original = Original(model) if self.ditto_config.needs_original else None
 
     def _begin_run(self, batches: list[Any]) -> None:

@@ -1,0 +1,24 @@
+"""Changes to how a model's layers run, which leave its weights and its config as they are."""
+
+from functools import partial
+
+from torch import nn
+from transformers.activations import NewGELUActivation
+
+
+def fuse_activations(model: nn.Module) -> None:
+    """GPT-2 spells its GELU out in eight operations. Torch's own is the same function in one, with less memory."""
+    for module in model.modules():
+        # The module stays, and with it any hook on it.
+        if type(module) is NewGELUActivation and "forward" not in vars(module):
+            module.forward = partial(nn.functional.gelu, approximate="tanh")  # type: ignore[method-assign]
+
+
+def switch_off_dropout(model: nn.Module) -> None:
+    """In the modules only, so that a saved config keeps its rates."""
+    for module in model.modules():
+        if isinstance(module, nn.Dropout):
+            module.p = 0.0
+        for name, value in vars(module).items():
+            if name.endswith("dropout") and isinstance(value, float):
+                setattr(module, name, 0.0)
