@@ -2,7 +2,6 @@
 version: 1
 training:
   max_steps: 400
-  learning_rate: 1.5e-4
   per_device_train_batch_size: 1
 # With half the default batch, twice the shares give an update its usual rows.
 ditto:

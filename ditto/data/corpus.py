@@ -37,7 +37,7 @@ class DataConfig(ReadOptions):
     max_length: int = option(128, "Tokens per row of plain text, and the most for a summary.", low=8)
     max_prompted_length: int = option(512, "The most tokens of a conversation or an article.", low=8)
     source_prefix: str = option("", "Put before each article, such as 'summarize: ' for T5.")
-    own_samples: int = option(80, "With no data, how many rows the model writes to train on.", low=1)
+    own_samples: int = option(160, "With no data, how many rows the model writes to train on.", low=1)
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from ditto.jobs.run_config import RunConfig
 from ditto.models.loading import fast_precision
 from ditto.storage import Json
 
-_UPDATES = 80
-_LEARNING_RATE, _LORA_LEARNING_RATE = 2e-4, 1e-3
+_UPDATES = 100
+_LEARNING_RATE, _LORA_LEARNING_RATE = 1.5e-4, 1e-3
 _WARM_UP = 5
 _TUNED_WIDTH = 768
 
