@@ -5,6 +5,6 @@ training:
   per_device_train_batch_size: 1
 # With half the default batch, twice the shares give an update its usual rows.
 ditto:
-  pseudo_share: 0.5
+  pseudo_share: 0.3
   mined_share: 2.0
   copy_share: 1.0

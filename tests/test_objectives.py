@@ -12,11 +12,11 @@ from ditto.data.collator import Collator
 from ditto.data.examples import Row
 from ditto.models.logprobs import batch_of_labels
 from ditto.models.original import Original
-from ditto.objectives.anchor import keep_probability
 from ditto.training.losses import Losses
 from ditto.training.tally import Tally
 from tests import tiny
 
+END = 2
 FORMULAS = {
     "abs": lambda gap: -torch.log(1 - gap.abs()),
     "clip": lambda gap: -torch.log(1 - gap.clamp(min=0)),
@@ -127,9 +127,10 @@ def test_the_anchor_is_the_kl_from_the_averse_original_without_the_penalised_tok
         for t in range(row.start, len(row.tokens)):
             kept = [token for token in range(20) if row.previous[t] < 0 or token != row.tokens[row.previous[t]]]
             shift = torch.tensor([-1.5 * math.sqrt(row.tokens[row.start : t].count(token)) for token in kept])
-            target = (theirs[t - 1, kept] + shift).softmax(0)
-            end, ending = kept.index(2), theirs[t - 1].softmax(0)[2]
-            target = (target * (1 - ending) / (1 - target[end])).index_fill(0, torch.tensor(end), ending)
+            logits = dict(zip(kept, (theirs[t - 1, kept] + shift).tolist(), strict=True))
+            lead = max(logit for token, logit in enumerate(theirs[t - 1]) if token != END) - theirs[t - 1, END]
+            logits[END] = max(logit for token, logit in logits.items() if token != END) - lead
+            target = torch.tensor(list(logits.values())).softmax(0)
             expected += (target * (target.log() - ours[t - 1, kept].log_softmax(0))).sum()
     config = DittoConfig(penalty_weight=0, contrast=0, relapse=0, anchor=1, aversion=1.5)
     assert_same_loss(net, Losses(config, original, Tally()).on_penalty_rows(net, PENALISED), expected)
@@ -142,20 +143,13 @@ def test_contrast_and_relapse_are_the_repeats_odds_against_the_best_other_token(
         for t, earlier in enumerate(row.previous):
             if earlier >= 0:
                 token = row.tokens[earlier]
-                best_other = max(p[t - 1, other] for other in range(20) if other != token)
+                best_other = max(p[t - 1, other] for other in range(20) if other not in (token, END))
                 if row.previous[earlier] >= 0:
                     expected += 5 * (1 + math.e * p[t - 1, token] / best_other).log()
                 else:
                     expected += 3 * (1 + p[t - 1, token] / best_other.item()).log()
     config = DittoConfig(penalty_weight=0, contrast=3, relapse=5, anchor=0)
     assert_same_loss(net, Losses(config, Original(net), Tally()).on_penalty_rows(net, PENALISED), expected)
-
-
-def test_a_kept_token_gains_no_probability_from_the_others_losses():
-    original, shift = torch.tensor([[0.6, 0.2, 0.1, 0.1]]).log(), torch.tensor([[0.0, -3, 0, 0]])
-    left_out, kept = torch.tensor([[True, False, False, False]]), torch.tensor([[False, False, True, False]])
-    target = (original + keep_probability(original, left_out, shift, kept))[0, 1:].softmax(0)
-    assert target[1].item() == pytest.approx(0.1, abs=1e-4)
 
 
 def test_copy_rows_learn_only_the_copied_tokens():

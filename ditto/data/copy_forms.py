@@ -12,6 +12,8 @@ from random import Random
 _FALLBACK_WORDS = ("river", "stone", "paper", "garden", "window", "silver", "market", "winter")
 _SYLLABLES = ("ka", "lor", "mi", "ven", "dra", "sto", "bel", "ru", "than", "os", "ques", "pel", "ti", "gar", "zo")
 
+Record = dict[str, object]
+
 
 class Material:
     """Random sentences, words, names and values, drawn from the sentences given."""
@@ -39,7 +41,7 @@ class Material:
     def name(self) -> str:
         return "".join(self.rng.sample(_SYLLABLES, self.rng.randint(2, 3))).title()
 
-    def records(self, count: int) -> list[dict[str, str | int | bool]]:
+    def records(self, count: int) -> list[Record]:
         """Like records: each column holds one kind of value."""
         kinds: list[Callable[[int], str | int | bool]] = [
             lambda row: row + 1,
@@ -111,7 +113,7 @@ def table(material: Material) -> str:
 
 
 def json_records(material: Material) -> str:
-    records = material.records(material.rng.randint(3, 8))
+    records = _nested(material, material.records(material.rng.randint(4, 10)))
     lines = [json.dumps(record, ensure_ascii=False) for record in records]
     return material.pick(
         json.dumps(records, ensure_ascii=False),
@@ -121,6 +123,19 @@ def json_records(material: Material) -> str:
         "\n".join(lines),
         repr(records),
     )
+
+
+def _nested(material: Material, records: list[Record]) -> list[Record]:
+    """The records with some columns inside a list or an object, and perhaps one that never changes."""
+    key, constant = material.words(2, 2)
+    shapes: list[Callable[[object], object]] = [
+        *[lambda value: value] * 4,
+        lambda value: [value, material.rng.randint(0, 99)],
+        lambda value: {key: value},
+        lambda _: constant,
+    ]
+    shape_of = {column: material.rng.choice(shapes) for column in records[0]}
+    return [{column: shape_of[column](value) for column, value in record.items()} for record in records]
 
 
 def markup(material: Material) -> str:
@@ -164,6 +179,7 @@ FORMS = (
     recurring_name,
     item_list,
     table,
+    json_records,
     json_records,
     markup,
     code,

@@ -16,17 +16,13 @@ def anchor_divergence(logprobs: Tensor, original: Tensor, left_out: Tensor, shif
     return (theirs.exp() * (theirs - ours)).sum(1)
 
 
-def keep_probability(original: Tensor, left_out: Tensor, shift: Tensor, kept: Tensor) -> Tensor:
-    """`shift`, changed so that the `kept` candidates gain none of the probability that the others lose."""
-    before = original.exp()
-    others = (before * shift.exp() * ~(left_out | kept)).sum(1, keepdim=True) + _rest(original)
-    share = (before * kept).sum(1, keepdim=True)
-    return torch.where(kept, (others / (1 - share).clamp(min=_SMALLEST_MASS)).log(), shift)
+def keep_odds(original: Tensor, left_out: Tensor, shift: Tensor, kept: Tensor) -> Tensor:
+    """`shift`, changed so that the `kept` candidates stand to the best other one as they did in the original."""
+    best_before = original.masked_fill(kept, -torch.inf).amax(1, keepdim=True)
+    best_after = (original + shift).masked_fill(kept | left_out, -torch.inf).amax(1, keepdim=True)
+    return torch.where(kept, best_after - best_before, shift)
 
 
 def _with_rest(logprobs: Tensor, left_out: Tensor, shift: Tensor | float) -> Tensor:
-    return torch.cat([(logprobs + shift).masked_fill(left_out, -1e4), _rest(logprobs).log()], dim=1).log_softmax(1)
-
-
-def _rest(logprobs: Tensor) -> Tensor:
-    return (1 - logprobs.exp().sum(1, keepdim=True)).clamp(min=0) + _SMALLEST_MASS
+    rest = (1 - logprobs.exp().sum(1, keepdim=True)).clamp(min=0) + _SMALLEST_MASS
+    return torch.cat([(logprobs + shift).masked_fill(left_out, -1e4), rest.log()], dim=1).log_softmax(1)

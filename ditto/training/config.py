@@ -19,11 +19,11 @@ class DittoConfig(Options):
     mix: float = option(1.0, "The share of updates that penalise repeats; 0 is plain MLE.", low=0, high=1)
     variant: Literal["abs", "clip", "mse"] = option("clip", "abs is the paper's loss; clip only pushes down.")
     penalty_weight: float = option(2.0, "The weight of the DITTO loss on repeats.", low=0)
-    contrast: float = option(7.0, "The weight of the loss that ranks a first repeat below the best other token.", low=0)
-    relapse: float = option(6.0, "The weight of its stronger form, for a repeat of a repeat.", low=0)
+    contrast: float = option(6.0, "The weight of the loss that ranks a first repeat below the best other token.", low=0)
+    relapse: float = option(2.0, "The weight of its stronger form, for a repeat of a repeat.", low=0)
     combine: bool = option(True, "Learn the data in the penalty updates too, by summing the losses.")
 
-    pseudo_share: float = option(0.25, "The share of examples that become pseudo-repetitive rows.", low=0, high=1)
+    pseudo_share: float = option(0.15, "The share of examples that become pseudo-repetitive rows.", low=0, high=1)
     units: tuple[Literal["sentence", "phrase", "word", "line"], ...] = option(
         ("sentence", "phrase", "word", "line"), "What those rows repeat."
     )
@@ -36,15 +36,15 @@ class DittoConfig(Options):
     mined_tokens: int = option(96, "Tokens generated for each mined row.", low=2)
     ngram: int = option(3, "A mined token is a repeat if it completes an earlier n-gram of this size.", low=2)
     near_repeats: bool = option(True, "Also count repeats in which a number or one token has changed.")
-    steer: float = option(0.5, "How often mining steps around a repeat, to find the start of another.", low=0, high=1)
+    steer: float = option(0.6, "How often mining steps around a repeat, to find the start of another.", low=0, high=1)
 
     copy_share: float = option(0.5, "The share of rows in which repeating is right.", low=0)
     copy_weight: float = option(3.0, "The weight of the loss on those rows.", low=0)
-    copy_length: int = option(96, "The most tokens in such a row.", low=8)
+    copy_length: int = option(128, "The most tokens in such a row.", low=8)
 
     anchor: float = option(1.5, "The weight of the KL divergence from the original model.", low=0)
     aversion: float = option(
-        5.0, "On mined rows the anchor's logit for a token written c times is lowered by this times √c.", low=0
+        4.5, "On mined rows the anchor's logit for a token written c times is lowered by this times √c.", low=0
     )
     learn_data: bool = option(True, "Learn the data. If false it only holds the model to the original's predictions.")
 

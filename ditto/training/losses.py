@@ -10,7 +10,7 @@ from ditto.data.examples import IGNORE, NO_COPY, Row
 from ditto.models.logprobs import Batch, batch_of_rows, first_predicted, read_logprobs, token_loss
 from ditto.models.original import Original
 from ditto.models.structure import as_ids, configured
-from ditto.objectives.anchor import anchor_divergence, keep_probability
+from ditto.objectives.anchor import anchor_divergence, keep_odds
 from ditto.objectives.contrast import contrast, relapse
 from ditto.objectives.ditto import token_penalties
 from ditto.objectives.scalegrad import scalegrad
@@ -48,15 +48,15 @@ class Losses:
         relapses = penalised & (penalised & (repeats == targets))[previous]
         favourites, original = self._favourites(batch, including=repeats)
         left_out = (favourites == repeats[:, None]) & penalised[:, None]
-        shift = -config.aversion * _times_written(batch, favourites).sqrt()
-        # Ending the text would be the easy way out of every repeat.
-        ends = favourites.new_tensor(sorted(as_ids(configured(model, "eos_token_id"))))
-        shift = keep_probability(original, left_out, shift, torch.isin(favourites, ends))
+        # Ending the text would be the easy way out of every repeat, so no loss may favour it.
+        ends = torch.isin(favourites, favourites.new_tensor(sorted(as_ids(configured(model, "eos_token_id")))))
+        aversion = -config.aversion * _times_written(batch, favourites).sqrt()
+        shift = keep_odds(original, left_out, aversion, ends) if favourites.numel() else aversion
 
         def objective(logprobs: Tensor, chunk: slice, table: Tensor) -> Tensor:
             marked = penalised[chunk]
             now, earlier = logprobs[marked, 1], table[previous[chunk][marked], 0]
-            others = logprobs[marked, 2:].masked_fill(left_out[chunk][marked], -torch.inf)
+            others = logprobs[marked, 2:].masked_fill((left_out | ends)[chunk][marked], -torch.inf)
             held = self._divergence(logprobs[:, 2:], original[chunk], left_out[chunk], shift[chunk])
             ranked = self._ranking(now, others, relapses[chunk][marked])
             return config.penalty_weight * self._penalty(now, earlier) + ranked + config.anchor * held
