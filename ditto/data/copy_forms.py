@@ -6,6 +6,7 @@ content. The harm checks use other forms (`ditto.metrics.copy_tasks`).
 
 import json
 import re
+import textwrap
 from collections.abc import Callable, Sequence
 from random import Random
 
@@ -118,7 +119,7 @@ def json_records(material: Material) -> str:
     return material.pick(
         json.dumps(records, ensure_ascii=False),
         json.dumps({material.word(): records}, ensure_ascii=False, separators=(",", ":")),
-        json.dumps(records, ensure_ascii=False, indent=material.rng.choice([1, 2])),
+        json.dumps(records, ensure_ascii=False, indent=material.rng.choice([1, 2, 3])),
         "[\n  " + ",\n  ".join(lines) + "\n]",
         "\n".join(lines),
         repr(records),
@@ -170,6 +171,12 @@ def code(material: Material) -> str:
     return head + "".join(statement.format(a=name, k=material.rng.randint(0, 99)) for name in names)
 
 
+def indented(material: Material) -> str:
+    """To some tokenizers an indent is one token many times, just like the commonest loop."""
+    form = material.rng.choice([code, code, json_records, markup, item_list])
+    return textwrap.indent(form(material), " " * material.rng.choice([2, 4, 4, 6, 8]))
+
+
 # Quotations look most like loops, so they come most often.
 FORMS = (
     quotation,
@@ -180,10 +187,11 @@ FORMS = (
     item_list,
     table,
     json_records,
-    json_records,
     markup,
     code,
     code,
+    indented,
+    indented,
 )
 
 
