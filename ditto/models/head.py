@@ -98,7 +98,7 @@ def quick_head(model: nn.Module) -> AbstractContextManager[None]:
     def forward(hidden: Tensor) -> Tensor:
         if torch.is_autocast_enabled(hidden.device.type):
             return nn.Linear.forward(layer, hidden)
-        logits = _product(hidden.flatten(0, -2), layer.weight).unflatten(0, hidden.shape[:-1])
+        logits: Tensor = _product(hidden.flatten(0, -2), layer.weight).unflatten(0, hidden.shape[:-1])
         return logits if layer.bias is None else logits.add_(layer.bias)
 
     is_plain = _is_linear(layer) and "forward" not in vars(layer)

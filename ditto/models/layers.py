@@ -11,7 +11,7 @@ def fuse_activations(model: nn.Module) -> None:
     for module in model.modules():
         # The module stays, and with it any hook on it.
         if type(module) is NewGELUActivation and "forward" not in vars(module):
-            module.forward = partial(nn.functional.gelu, approximate="tanh")  # type: ignore[method-assign]
+            module.forward = partial(nn.functional.gelu, approximate="tanh")
 
 
 def switch_off_dropout(model: nn.Module) -> None:
