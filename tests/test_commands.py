@@ -12,9 +12,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from ditto.cli.main import main
 from ditto.jobs import experiment
+from ditto.jobs.arguments import default_learning_rate
 from ditto.jobs.compare import METHODS
 from ditto.jobs.folder import claimed
 from ditto.jobs.run_config import RunConfig
+from ditto.models.loading import Checkpoint
 from tests import tiny
 
 ROOT = Path(__file__).parents[1]
@@ -181,6 +183,19 @@ def test_config_mistakes(mistake, train, tmp_path, text, message):
 def test_yaml_reads_numbers_and_words_as_people_mean_them(tmp_path):
     (tmp_path / "a.yaml").write_text("training:\n  learning_rate: 1e-4\n  save_strategy: no\n  bf16: false")
     assert RunConfig.read(tmp_path / "a.yaml").training == {"learning_rate": 1e-4, "save_strategy": "no", "bf16": False}
+
+
+@pytest.mark.parametrize(
+    ("width", "size", "lora", "rate"),
+    [(32, 0.5, False, 1.5e-4), (32, 0.025, False, 3e-5), (1536, 0.025, False, 1.5e-5), (32, 0.025, True, 1e-3)],
+)
+def test_small_weights_and_wide_layers_get_a_lower_learning_rate(tmp_path, width, size, lora, rate):
+    model = tiny.model(hidden_size=width)
+    for weight in model.parameters():
+        torch.nn.init.constant_(weight, -size)
+    model.save_pretrained(tmp_path)
+    tiny.tokenizer().save_pretrained(tmp_path)
+    assert default_learning_rate(Checkpoint(str(tmp_path)), lora) == rate
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)

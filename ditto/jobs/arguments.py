@@ -7,25 +7,20 @@ import torch
 from transformers import TrainingArguments
 
 from ditto.errors import DittoError, require_extra
-from ditto.jobs.run_config import RunConfig
-from ditto.models.loading import fast_precision
+from ditto.models.loading import Checkpoint, fast_precision
 from ditto.storage import Json
 
 _UPDATES = 100
 _LEARNING_RATE, _LORA_LEARNING_RATE = 1.5e-4, 1e-3
 _WARM_UP = 5
-_TUNED_WIDTH = 768
+_TUNED_WIDTH, _TUNED_WEIGHT_SIZE = 768, 0.125
 
 
-def with_defaults(config: RunConfig, model_config: Any) -> Json:
-    given = config.training
+def with_defaults(given: Json) -> Json:
     if "output_dir" in given:
         raise DittoError("Name the output folder with --out, and not with output_dir.")
-    # Adam moves each weight by about the rate, so a wider layer's output moves further.
-    width = max(getattr(model_config.get_text_config(), "hidden_size", _TUNED_WIDTH), _TUNED_WIDTH)
     defaults: Json = {
         "per_device_train_batch_size": 2,
-        "learning_rate": _LORA_LEARNING_RATE if config.run.lora else _LEARNING_RATE * _TUNED_WIDTH / width,
         "adam_beta2": 0.99,
         "warmup_steps": 0 if given.get("max_steps") in range(1, 2 * _WARM_UP) else _WARM_UP,
         "logging_steps": 10,
@@ -40,6 +35,14 @@ def with_defaults(config: RunConfig, model_config: Any) -> Json:
     elif (precision := fast_precision()) and not given.keys() & {"bf16", "fp16"}:
         defaults[precision] = True
     return {**defaults, **given}
+
+
+def default_learning_rate(model: Checkpoint, lora: bool) -> float:
+    """Adam moves each weight by about the rate, which is a larger change to small weights and to a wide layer."""
+    width = getattr(model.config.get_text_config(), "hidden_size", _TUNED_WIDTH)
+    scale = min(_TUNED_WIDTH / width, 1) * min(model.weight_size() / _TUNED_WEIGHT_SIZE, 1)
+    # Rounded, so that another machine resumes with the same number.
+    return _LORA_LEARNING_RATE if lora else float(f"{_LEARNING_RATE * scale:.2g}")
 
 
 def training_arguments(values: Json, folder: Path, checks: int) -> TrainingArguments:

@@ -14,7 +14,7 @@ from ditto.data.corpus import Corpus, build_corpus, write_dataset
 from ditto.data.examples import Example
 from ditto.data.reading import Source
 from ditto.errors import DittoError, require_extra
-from ditto.jobs.arguments import training_arguments, with_defaults
+from ditto.jobs.arguments import default_learning_rate, training_arguments, with_defaults
 from ditto.jobs.fitting import fit
 from ditto.jobs.folder import check_folder, claimed, provenance
 from ditto.jobs.measuring import checked_data, checked_evaluation, encoder_for, measure, source_for
@@ -40,25 +40,31 @@ class Experiment:
                     f"{model} is an encoder-decoder model, which needs articles and summaries. Give --data."
                 )
             config = replace(config, ditto=config.ditto.without_data())
-        self.config = replace(
+        config = replace(
             config,
             data=checked_data(original, config.data),
             evaluation=checked_evaluation(original, config.evaluation),
-            training=with_defaults(config, original.config),
+            training=with_defaults(config.training),
         )
-        self._arguments = training_arguments(self.config.training, self.folder, config.run.checks)  # joins the ranks
+        self._arguments = training_arguments(config.training, self.folder, config.run.checks)  # joins the ranks
+        if config.run.lora:
+            require_extra("peft", "--lora")
+        if "wandb" in self._arguments.report_to:
+            require_extra("wandb", "report_to=wandb")
+        # This loads the weights, so it comes after the quick checks, and is their check too.
+        rate = default_learning_rate(original, config.run.lora)
+        self.config = replace(config, training={"learning_rate": rate, **config.training})
         self._record = {
             "job": {"kind": kind, "model": model, "data": data, "data_hash": _hash(self._source)},
             **self.config.as_json(),
         }
-        self._check()
+        check_folder(self.folder, self._record)
 
     @contextmanager
     def opened(self) -> Iterator["Experiment"]:
         with tempfile.TemporaryDirectory(prefix="ditto-") as scratch:
             # Faults of the data show before the folder is touched.
             corpus = self._read_corpus(self._source, Path(scratch)) if self._source else None
-            self.original.check_weights()
             with claimed(self.folder, self._record):
                 self.corpus = corpus or self._own_corpus(Path(scratch))
                 yield self
@@ -114,13 +120,6 @@ class Experiment:
 
                 log_report(results)
         return results
-
-    def _check(self) -> None:
-        if self.config.run.lora:
-            require_extra("peft", "--lora")
-        if "wandb" in self._arguments.report_to:
-            require_extra("wandb", "report_to=wandb")
-        check_folder(self.folder, self._record)
 
     def _read_corpus(self, source: Source, scratch: Path) -> Corpus:
         data = self.config.data

@@ -5,6 +5,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import torch
@@ -65,10 +66,11 @@ class Checkpoint:
         if tokens > (limit := position_limit(self.config)):
             raise DittoError(f"{setting} comes to {tokens} tokens, but {self.name} has {limit} positions. Lower it.")
 
-    def check_weights(self) -> None:
-        """Load them once. They are mapped and not read, so this takes a moment once they are downloaded."""
+    def weight_size(self) -> float:
+        """The root mean square of the entries of the median weight matrix."""
         with _unsharded():
-            self._load(self._with_head(), for_training=True)
+            model = self._load(self._with_head(), for_training=True)
+        return median(float(weight.detach().square().mean().sqrt()) for weight in model.parameters() if weight.ndim > 1)
 
     def load(self, *, for_training: bool = False) -> Any:
         """Weights to be trained stay in float32, on the CPU: the trainer places them and mixes the precision."""
