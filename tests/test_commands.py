@@ -10,6 +10,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from ditto import DittoConfig
 from ditto.cli.main import main
 from ditto.jobs import experiment
 from ditto.jobs.arguments import default_learning_rate
@@ -196,6 +197,14 @@ def test_small_weights_and_wide_layers_get_a_lower_learning_rate(tmp_path, width
     model.save_pretrained(tmp_path)
     tiny.tokenizer().save_pretrained(tmp_path)
     assert default_learning_rate(Checkpoint(str(tmp_path)), lora) == rate
+
+
+def test_with_no_data_the_recipe_changes_but_not_what_the_user_set():
+    chosen = {"relapse": DittoConfig().relapse}
+    config = RunConfig.read(None, {"ditto": chosen}, has_data=False).ditto
+    assert (config.learn_data, config.relapse) == (False, chosen["relapse"])
+    assert config.aversion < DittoConfig().aversion
+    assert RunConfig.read(None, {"ditto": {"preset": "paper"}}, has_data=False).ditto == DittoConfig.paper()
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)

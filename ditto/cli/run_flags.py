@@ -37,7 +37,7 @@ def opened_experiment(kind: str, arguments: argparse.Namespace) -> AbstractConte
     overrides = {section: given(arguments, SECTIONS[section]) for section in _WITH_FLAGS}
     if arguments.preset:
         overrides["ditto"]["preset"] = arguments.preset
-    config = RunConfig.read(arguments.config, {**overrides, "training": arguments.training})
+    config = RunConfig.read(arguments.config, {**overrides, "training": arguments.training}, bool(arguments.data))
     return Experiment(kind, arguments.model, arguments.data, arguments.out, config).opened()
 
 

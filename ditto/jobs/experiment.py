@@ -34,12 +34,8 @@ class Experiment:
         self.kind, self.folder = kind, Path(folder)
         self.original = original = Checkpoint(model, config.loading)
         self._source = source_for(original, data, config.data) if data else None
-        if self._source is None:
-            if original.seq2seq:
-                raise DittoError(
-                    f"{model} is an encoder-decoder model, which needs articles and summaries. Give --data."
-                )
-            config = replace(config, ditto=config.ditto.without_data())
+        if self._source is None and original.seq2seq:
+            raise DittoError(f"{model} is an encoder-decoder model, which needs articles and summaries. Give --data.")
         config = replace(
             config,
             data=checked_data(original, config.data),

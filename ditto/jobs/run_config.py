@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +57,9 @@ class RunConfig:
     run: RunOptions = field(default_factory=RunOptions)
 
     @classmethod
-    def read(cls, path: str | Path | None, overrides: Mapping[str, Json] | None = None) -> "RunConfig":
+    def read(
+        cls, path: str | Path | None, overrides: Mapping[str, Json] | None = None, has_data: bool = True
+    ) -> "RunConfig":
         """The file's settings, if there is one, and over them `overrides`, by section."""
         given = _read_yaml(Path(path)) if path else {}
         check_version(given.get("version", FORMAT_VERSION), str(path))
@@ -70,12 +72,11 @@ class RunConfig:
             values = {**section, **(overrides or {}).get(name, {})}
             preset = values.pop("preset", "default") if settings_class is DittoConfig else None
             check_keys(values, settings_class, f"the section {name}")
-            if settings_class is TrainingArguments:
-                sections[name] = values
+            if settings_class is DittoConfig:
+                recipe = DittoConfig.preset(str(preset))
+                sections[name] = replace(recipe if has_data else recipe.without_data(), **values)
             else:
-                sections[name] = (
-                    settings_class(**values) if preset is None else DittoConfig.preset(str(preset), **values)
-                )
+                sections[name] = values if settings_class is TrainingArguments else settings_class(**values)
         return cls(**sections)
 
     def as_json(self) -> Json:
