@@ -47,7 +47,7 @@ class DittoConfig(Options):
         4.5, "On mined rows the anchor's logit for a token written c times is lowered by this times √c.", low=0
     )
     learn_data: bool = option(True, "Learn the data. If false it only holds the model to the original's predictions.")
-    hold: float = option(7.0, "The weight of that KL divergence, when the data is not learnt.", low=0)
+    hold: float = option(6.0, "The weight of that KL divergence, when the data is not learnt.", low=0)
 
     method: Literal["ditto", "ul_token", "ul_token_seq", "scalegrad"] = option("ditto", "The loss: ours or a rival's.")
     ul_alpha: float = option(1.0, "The weight of token-level unlikelihood.", low=0)
@@ -106,7 +106,7 @@ class DittoConfig(Options):
         if not (self.penalises and self.anchor):
             return self
         # No data wins perplexity back, so weight moves from what touches all text to what touches only loops.
-        return replace(self, learn_data=False, aversion=3.0, relapse=8.0)
+        return replace(self, learn_data=False, aversion=3.5, relapse=7.0)
 
     @property
     def penalises(self) -> bool:
