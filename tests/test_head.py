@@ -66,13 +66,31 @@ def test_the_quick_head_gives_the_models_logits(family):
     torch.testing.assert_close(quick, net(tokens).logits)
 
 
-def test_fused_activations_give_the_same_result_and_keep_their_hooks():
-    net, tokens, seen = tiny.model("gpt2", initializer_range=1.0), torch.tensor([[5, 6, 7]]), []
+def reloaded(net, folder):
+    """Only a model from `from_pretrained` has transformers' kernels switched on."""
+    net.save_pretrained(folder)
+    return type(net).from_pretrained(folder)
+
+
+def test_fused_activations_give_the_same_result_keep_their_hooks_and_outlast_a_change_of_mode(tmp_path):
+    net, tokens, seen = reloaded(tiny.model("gpt2", initializer_range=1.0), tmp_path), torch.tensor([[5, 6, 7]]), []
     net.transformer.h[0].mlp.act.register_forward_hook(lambda *call: seen.append(call[2].grad_fn.name()))
     expected = net(tokens).logits
     fuse_activations(net)
-    torch.testing.assert_close(net(tokens).logits, expected)
+    torch.testing.assert_close(net.train().eval()(tokens).logits, expected)
     assert seen == ["MulBackward0", "GeluBackward0"]
+
+
+def test_scoring_gives_back_each_modules_mode_and_the_kernels_for_training(tmp_path):
+    net = reloaded(tiny.model("gpt2"), tmp_path).train()
+    net.transformer.h[0].eval()
+
+    def modes():
+        return getattr(net, "kernels_mode", None), [module.training for module in net.modules()]
+
+    before = modes()
+    score_rows(net, [Row([5, 6, 7], 1)])
+    assert modes() == before
 
 
 def test_exact_under_lora():

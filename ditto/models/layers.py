@@ -1,7 +1,5 @@
 """Changes to how a model's layers run, which leave its weights and its config as they are."""
 
-from functools import partial
-
 from torch import nn
 from transformers.activations import NewGELUActivation
 
@@ -9,9 +7,10 @@ from transformers.activations import NewGELUActivation
 def fuse_activations(model: nn.Module) -> None:
     """GPT-2 spells its GELU out in eight operations. Torch's own is the same function in one, with less memory."""
     for module in model.modules():
-        # The module stays, and with it any hook on it.
-        if type(module) is NewGELUActivation and "forward" not in vars(module):
-            module.forward = partial(nn.functional.gelu, approximate="tanh")
+        # The module stays, and with it any hook. A patched `forward` would not: transformers drops it in `train()`.
+        if type(module) is NewGELUActivation:
+            vars(module)["approximate"] = "tanh"
+            module.__class__ = nn.GELU  # type: ignore[assignment]
 
 
 def switch_off_dropout(model: nn.Module) -> None:

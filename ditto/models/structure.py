@@ -72,5 +72,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
         with torch.no_grad():
             yield
     finally:
+        # By `train`, parents first, since transformers swaps its kernels there and an inference kernel has no backward.
         for module, training in modes:
-            module.training = training
+            if module.training != training:
+                module.train(training)
