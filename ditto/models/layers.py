@@ -10,7 +10,7 @@ def fuse_activations(model: nn.Module) -> None:
         # The module stays, and with it any hook. A patched `forward` would not: transformers drops it in `train()`.
         if type(module) is NewGELUActivation:
             vars(module)["approximate"] = "tanh"
-            module.__class__ = nn.GELU  # type: ignore[assignment]
+            module.__class__ = nn.GELU
 
 
 def switch_off_dropout(model: nn.Module) -> None:
