@@ -141,11 +141,9 @@ def test_data_that_is_not_learnt_is_held_by_the_kl_from_the_original():
     original, theirs = Original(net), logits_of(net, tokens)[:-1].detach().softmax(1)
     with torch.no_grad():
         net.lm_head.weight.mul_(20)
-    expected = 3 * (theirs * (theirs.log() - logits_of(net, tokens)[:-1].log_softmax(1))).sum()
+    expected = (theirs * (theirs.log() - logits_of(net, tokens)[:-1].log_softmax(1))).sum()
     batch = batch_of_labels(net, Collator(0)([{"input_ids": tokens}]), trim=True)
-    assert_same_loss(
-        net, Losses(DittoConfig(learn_data=False, hold=3), original, Tally()).on_data(net, batch), expected
-    )
+    assert_same_loss(net, Losses(DittoConfig(learn_data=False), original, Tally()).on_data(net, batch), expected)
 
 
 def test_contrast_and_relapse_are_the_repeats_odds_against_the_best_other_token():

@@ -33,6 +33,15 @@ def test_mix_zero_gives_the_stock_trainers_weights(tmp_path, changes, smoothing)
     assert (ours - tiny.weights(tiny.model())).abs().max() > 1e-3
 
 
+@pytest.mark.parametrize("smoothing", [0, 0.1])
+def test_under_sgd_the_datas_weight_is_a_factor_on_the_learning_rate(tmp_path, smoothing):
+    def make(config, **changes):
+        return tiny.trainer(tmp_path, config, net=tiny.model(), label_smoothing_factor=smoothing, **changes)
+
+    ours = make(DittoConfig(mix=0, data_weight=3), learning_rate=0.01)
+    assert_same(trained(ours), trained(make(None, kind=Trainer, learning_rate=0.03)))
+
+
 @pytest.mark.parametrize("name", CONFIGS)
 def test_accumulation_gives_the_same_update(tmp_path, name):
     whole = tiny.trainer(tmp_path, CONFIGS[name], per_device_train_batch_size=8)

@@ -47,7 +47,7 @@ class DittoConfig(Options):
         4.5, "On mined rows the anchor's logit for a token written c times is lowered by this times √c.", low=0
     )
     learn_data: bool = option(True, "Learn the data. If false it only holds the model to the original's predictions.")
-    hold: float = option(6.0, "The weight of that KL divergence, when the data is not learnt.", low=0)
+    data_weight: float = option(1.0, "The weight of the loss on the data, be it learnt or held to.", low=0)
 
     method: Literal["ditto", "ul_token", "ul_token_seq", "scalegrad"] = option("ditto", "The loss: ours or a rival's.")
     ul_alpha: float = option(1.0, "The weight of token-level unlikelihood.", low=0)
@@ -57,8 +57,8 @@ class DittoConfig(Options):
         super().__post_init__()
         if not self.units or not self.mined_prefix:
             raise DittoError("units and mined_prefix need an entry each. To switch rows off, set their share to 0.")
-        if not self.learn_data and not self.hold:
-            raise DittoError("With learn_data off, nothing else holds the model in place. Set hold above 0.")
+        if not self.learn_data and not self.data_weight:
+            raise DittoError("With learn_data off, nothing else holds the model in place. Set data_weight above 0.")
         if self.penalises and not (self.pseudo_share or self.mined_share):
             raise DittoError("pseudo_share and mined_share are both 0, so nothing is penalised. For MLE, set mix=0.")
 
@@ -80,6 +80,7 @@ class DittoConfig(Options):
             mined_share=0.0,
             copy_share=0.0,
             anchor=0.0,
+            data_weight=1.0,
         )
         return replace(published, **changes)
 
@@ -106,7 +107,7 @@ class DittoConfig(Options):
         if not (self.penalises and self.anchor):
             return self
         # No data wins perplexity back, so weight moves from what touches all text to what touches only loops.
-        return replace(self, learn_data=False, aversion=3.5, relapse=7.0)
+        return replace(self, learn_data=False, data_weight=6.0, aversion=3.5, relapse=7.0)
 
     @property
     def penalises(self) -> bool:

@@ -83,7 +83,7 @@ class Losses:
         favourites, original = self._favourites(batch)
 
         def objective(logprobs: Tensor, chunk: slice, _: Tensor) -> Tensor:
-            return self._config.hold * self._divergence(logprobs, original[chunk])
+            return self._divergence(logprobs, original[chunk])
 
         return token_loss(model, batch, favourites, objective)
 

@@ -97,10 +97,10 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
             # The engines average gradients over the ranks, and the counts span the ranks already.
             return total * (ranks.world_size() / max(work.counts[kind], 1))
 
-        if plan.learns_data and self._has_own_data_loss():
-            terms.append(self._own_data_loss(model, inputs, work))
-        elif plan.learns_data:
-            terms.append(scaled(losses.on_data(model, work.data), "data"))
+        if plan.learns_data:
+            own = self._has_own_data_loss()
+            total = self._own_data_loss(model, inputs, work.data) if own else losses.on_data(model, work.data)
+            terms.append(self.ditto_config.data_weight * scaled(total, "data"))
         # Every rank must call a wrapped model equally often, so one with no rows runs a row with no loss.
         for kind, rows, loss_of in (
             ("copy", plan.copy_rows, losses.on_copy_rows),
@@ -168,15 +168,16 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
             or getattr(base_of(self.model).config.get_text_config(), "output_router_logits", False)
         )
 
-    def _own_data_loss(self, model: nn.Module, inputs: dict[str, Any], work: _Work) -> Tensor:
+    def _own_data_loss(self, model: nn.Module, inputs: dict[str, Any], data: Batch) -> Tensor:
+        """The parent's loss, as a sum over the micro-batch's tokens."""
         batch = {key: value for key, value in inputs.items() if key != _WORK_KEY}
-        if "decoder_input_ids" in work.data.inputs:
-            batch["decoder_input_ids"] = work.data.inputs["decoder_input_ids"]
+        if "decoder_input_ids" in data.inputs:
+            batch["decoder_input_ids"] = data.inputs["decoder_input_ids"]
         # Models disagree about `num_items_in_batch`. Without it they all return the micro-batch's mean.
-        mine = work.data.scored.sum()
+        mine = data.scored.sum()
         mean = super().compute_loss(model, batch, num_items_in_batch=mine if self.compute_loss_func else None)
         if self.compute_loss_func and self.args.average_tokens_across_devices:
             mean = mean / ranks.world_size()
-        self._tally.add("mle_loss", mean * mine, count=mine)
-        share: Tensor = mean * mine * ranks.world_size() / max(work.counts["data"], 1)
-        return share
+        total: Tensor = mean * mine
+        self._tally.add("mle_loss", total, count=mine)
+        return total
