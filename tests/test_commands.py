@@ -203,7 +203,7 @@ def test_with_no_data_the_recipe_changes_but_not_what_the_user_set():
     chosen = {"relapse": DittoConfig().relapse}
     config = RunConfig.read(None, {"ditto": chosen}, has_data=False).ditto
     assert (config.learn_data, config.relapse) == (False, chosen["relapse"])
-    assert config.anchor > DittoConfig().anchor
+    assert config.aversion < DittoConfig().aversion
     assert RunConfig.read(None, {"ditto": {"preset": "paper"}}, has_data=False).ditto == DittoConfig.paper()
 
 

@@ -116,20 +116,7 @@ def test_penalty_rows_equal_their_formulas(preset):
     assert_same_loss(net, Losses(DittoConfig.preset(preset), None, Tally()).on_penalty_rows(net, PENALISED), expected)
 
 
-def divergence_from(guide, logits):
-    target = guide.softmax(0)
-    return (target * (target.log() - logits.log_softmax(0))).sum()
-
-
-def regret_against(guide, logits):
-    chances = logits.softmax(0) ** 2
-    return sum(
-        chance * min(max(guide) - logit, 6) for chance, logit in zip(chances / chances.sum(), guide, strict=True)
-    )
-
-
-@pytest.mark.parametrize(("part", "formula"), [("anchor", divergence_from), ("regret", regret_against)])
-def test_the_guide_is_the_averse_original_without_the_penalised_token(part, formula):
+def test_the_anchor_is_the_kl_from_the_averse_original_without_the_penalised_token():
     net, before = tiny.model(vocab_size=20), tiny.model(vocab_size=20)
     original = Original(net)
     with torch.no_grad():
@@ -139,13 +126,13 @@ def test_the_guide_is_the_averse_original_without_the_penalised_token(part, form
         ours, theirs = logits_of(net, row.tokens), logits_of(before, row.tokens).detach()
         for t in range(row.start, len(row.tokens)):
             kept = [token for token in range(20) if row.previous[t] < 0 or token != row.tokens[row.previous[t]]]
-            shift = torch.tensor([-4.5 * math.sqrt(row.tokens[row.start : t].count(token)) for token in kept])
+            shift = torch.tensor([-1.5 * math.sqrt(row.tokens[row.start : t].count(token)) for token in kept])
             logits = dict(zip(kept, (theirs[t - 1, kept] + shift).tolist(), strict=True))
             lead = max(logit for token, logit in enumerate(theirs[t - 1]) if token != END) - theirs[t - 1, END]
             logits[END] = max(logit for token, logit in logits.items() if token != END) - lead
-            expected += 3 * formula(torch.tensor(list(logits.values())), ours[t - 1, kept])
-    weights = {"penalty_weight": 0, "contrast": 0, "relapse": 0, "anchor": 0, "regret": 0, part: 3}
-    config = DittoConfig(**weights, aversion=4.5)
+            target = torch.tensor(list(logits.values())).softmax(0)
+            expected += (target * (target.log() - ours[t - 1, kept].log_softmax(0))).sum()
+    config = DittoConfig(penalty_weight=0, contrast=0, relapse=0, anchor=1, aversion=1.5)
     assert_same_loss(net, Losses(config, original, Tally()).on_penalty_rows(net, PENALISED), expected)
 
 
@@ -171,7 +158,7 @@ def test_contrast_and_relapse_are_the_repeats_odds_against_the_best_other_token(
                     expected += 5 * (1 + math.e * p[t - 1, token] / best_other).log()
                 else:
                     expected += 3 * (1 + p[t - 1, token] / best_other.item()).log()
-    config = DittoConfig(penalty_weight=0, contrast=3, relapse=5, regret=0, anchor=0)
+    config = DittoConfig(penalty_weight=0, contrast=3, relapse=5, anchor=0)
     assert_same_loss(net, Losses(config, Original(net), Tally()).on_penalty_rows(net, PENALISED), expected)
 
 

@@ -38,7 +38,7 @@ def test_the_papers_config_is_the_papers():
     assert (config.decay, config.mix, config.variant, config.units) == (0.5, 0.5, "abs", ("sentence",))
     assert (config.penalty_weight, config.pseudo_share, config.row_length, config.learn_data) == (1, 1, None, True)
     assert config.contrast == config.relapse == 0
-    assert not any([config.mined_share, config.copy_share, config.guides, config.free_repeats, config.combine])
+    assert not any([config.mined_share, config.copy_share, config.anchor, config.free_repeats, config.combine])
 
 
 def test_a_checkpoints_state_of_version_1_opens():

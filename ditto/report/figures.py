@@ -16,7 +16,6 @@ RECIPE_CURVES = (
     "ditto_loss",
     "contrast_loss",
     "relapse_loss",
-    "regret_loss",
     "anchor_loss",
     "copy_loss",
     "ditto_pooled_ratio",

@@ -18,9 +18,9 @@ class DittoConfig(Options):
     decay: float = option(0.5, "λ: a repeat should be this many times as likely as one copy earlier.", low=0, high=1)
     mix: float = option(1.0, "The share of updates that penalise repeats; 0 is plain MLE.", low=0, high=1)
     variant: Literal["abs", "clip", "mse"] = option("clip", "abs is the paper's loss; clip only pushes down.")
-    penalty_weight: float = option(0.5, "The weight of the DITTO loss on repeats.", low=0)
-    contrast: float = option(1.5, "The weight of the loss that ranks a first repeat below the best other token.", low=0)
-    relapse: float = option(1.5, "The weight of its stronger form, for a repeat of a repeat.", low=0)
+    penalty_weight: float = option(2.0, "The weight of the DITTO loss on repeats.", low=0)
+    contrast: float = option(6.0, "The weight of the loss that ranks a first repeat below the best other token.", low=0)
+    relapse: float = option(2.0, "The weight of its stronger form, for a repeat of a repeat.", low=0)
     combine: bool = option(True, "Learn the data in the penalty updates too, by summing the losses.")
 
     pseudo_share: float = option(0.15, "The share of examples that become pseudo-repetitive rows.", low=0, high=1)
@@ -39,13 +39,12 @@ class DittoConfig(Options):
     steer: float = option(0.6, "How often mining steps around a repeat, to find the start of another.", low=0, high=1)
 
     copy_share: float = option(0.5, "The share of rows in which repeating is right.", low=0)
-    copy_weight: float = option(0.75, "The weight of the loss on those rows.", low=0)
+    copy_weight: float = option(3.0, "The weight of the loss on those rows.", low=0)
     copy_length: int = option(128, "The most tokens in such a row.", low=8)
 
-    anchor: float = option(0.15, "The weight of the KL divergence from the original model.", low=0)
-    regret: float = option(0.35, "The weight of the loss on a first choice that the original ranks low.", low=0)
+    anchor: float = option(1.5, "The weight of the KL divergence from the original model.", low=0)
     aversion: float = option(
-        2.5, "On penalty rows the original's logit for a token written c times is lowered by this times √c.", low=0
+        4.5, "On mined rows the anchor's logit for a token written c times is lowered by this times √c.", low=0
     )
     learn_data: bool = option(True, "Learn the data. If false it only holds the model to the original's predictions.")
     data_weight: float = option(1.0, "The weight of the loss on the data, be it learnt or held to.", low=0)
@@ -81,7 +80,7 @@ class DittoConfig(Options):
             mined_share=0.0,
             copy_share=0.0,
             anchor=0.0,
-            regret=0.0,
+            data_weight=1.0,
         )
         return replace(published, **changes)
 
@@ -105,23 +104,18 @@ class DittoConfig(Options):
 
     def without_data(self) -> "DittoConfig":
         """A model's own samples can teach it only their noise, so a recipe with an anchor is held to the original."""
-        if not (self.penalises and self.guides):
+        if not (self.penalises and self.anchor):
             return self
-        # With no data to pull against, the anchor can do all the guiding, and it cures more than the regret does.
-        return replace(self, learn_data=False, data_weight=1.5, anchor=0.375, regret=0.0, aversion=3.5, relapse=1.75)
+        # No data wins perplexity back, so weight moves from what touches all text to what touches only loops.
+        return replace(self, learn_data=False, data_weight=6.0, aversion=3.5, relapse=7.0)
 
     @property
     def penalises(self) -> bool:
         return self.mix > 0 and self.method in ("ditto", "ul_token_seq")
 
     @property
-    def guides(self) -> bool:
-        """Whether every token of a penalty row has a loss, and not only the repeats."""
-        return bool(self.anchor or self.regret)
-
-    @property
     def needs_original(self) -> bool:
-        return not self.learn_data or (self.penalises and bool(self.guides or self.contrast or self.relapse))
+        return not self.learn_data or (self.penalises and bool(self.anchor or self.contrast or self.relapse))
 
     def penalty_updates(self, steps: int) -> int:
         """How many of the first `steps` updates penalise. They are spread evenly."""

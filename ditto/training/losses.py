@@ -13,7 +13,6 @@ from ditto.models.structure import as_ids, configured
 from ditto.objectives.anchor import anchor_divergence, keep_odds
 from ditto.objectives.contrast import contrast, relapse
 from ditto.objectives.ditto import token_penalties
-from ditto.objectives.regret import regret
 from ditto.objectives.scalegrad import scalegrad
 from ditto.objectives.unlikelihood import ul_token, unlikelihood
 from ditto.training.config import DittoConfig
@@ -43,7 +42,7 @@ class Losses:
 
     def on_penalty_rows(self, model: nn.Module, rows: Sequence[Row]) -> Tensor:
         config = self._config
-        batch, previous = _penalty_batch(model, rows, keep_all=config.guides)
+        batch, previous = _penalty_batch(model, rows, keep_all=config.anchor > 0)
         targets, penalised = batch.targets[batch.scored], previous != NO_COPY
         repeats = torch.where(penalised, targets[previous], targets)
         relapses = penalised & (penalised & (repeats == targets))[previous]
@@ -60,7 +59,6 @@ class Losses:
             others = logprobs[marked, 2:].masked_fill((left_out | ends)[chunk][marked], -torch.inf)
             held = self._divergence(logprobs[:, 2:], original[chunk], left_out[chunk], shift[chunk])
             ranked = self._ranking(now, others, relapses[chunk][marked])
-            ranked += self._regret(logprobs[:, 2:], original[chunk] + shift[chunk], left_out[chunk])
             return config.penalty_weight * self._penalty(now, earlier) + ranked + config.anchor * held
 
         return token_loss(model, batch, torch.cat([targets[:, None], repeats[:, None], favourites], dim=1), objective)
@@ -126,13 +124,6 @@ class Losses:
         self._tally.add("contrast_loss", first)
         self._tally.add("relapse_loss", later)
         return config.contrast * first.sum() + config.relapse * later.sum()
-
-    def _regret(self, logprobs: Tensor, guide: Tensor, left_out: Tensor) -> Tensor | float:
-        if not self._config.regret:
-            return 0.0
-        regrets = regret(logprobs, guide, left_out)
-        self._tally.add("regret_loss", regrets)
-        return self._config.regret * regrets.sum()
 
     def _divergence(
         self, logprobs: Tensor, original: Tensor, left_out: Tensor | None = None, shift: Tensor | float = 0
