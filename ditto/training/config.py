@@ -86,10 +86,11 @@ class DittoConfig(Options):
 
     @classmethod
     def preset(cls, name: str, **changes: Any) -> "DittoConfig":
-        """One of default, paper, mle, ul_token, ul_token_seq and scalegrad, each at its published setting."""
+        """One of default, v0.1, paper, mle, ul_token, ul_token_seq and scalegrad, each at its published setting."""
         unsteered = {"mined_prefix": (50,), "mined_tokens": 100, "ngram": 4, "near_repeats": False, "steer": 0.0}
         presets = {
             "default": cls(),
+            "v0.1": cls(),
             "paper": cls.paper(),
             "mle": cls.paper(mix=0.0),
             "ul_token": cls.paper(method="ul_token", mix=0.0),
