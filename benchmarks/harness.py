@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from ditto.report.tables import Table
+from ditto.report.table import Table
 
 T = TypeVar("T")
 

@@ -8,8 +8,8 @@ import transformers
 from benchmarks.harness import AddedMemory, in_fresh_process, print_table
 from ditto import DittoConfig, ditto_loss
 from ditto.data.examples import NO_COPY, Row
-from ditto.training.losses import Losses
-from ditto.training.tally import Tally
+from ditto.recipe.build import build_recipe
+from ditto.recipe.stream_loss import StreamLoss
 
 WORDS, WIDTH, ROWS, LENGTH, PERIOD = 150_000, 128, 4, 1024, 16
 
@@ -24,7 +24,7 @@ def measure(chunked: bool) -> tuple[int, float, float]:
     if chunked:
         previous = [at - PERIOD if at > PERIOD else NO_COPY for at in range(LENGTH + 1)]
         rows = [Row(row, 1, previous=previous) for row in tokens.tolist()]
-        loss = Losses(DittoConfig.paper(), None, Tally()).on_penalty_rows(model, rows) / (ROWS * (LENGTH - PERIOD))
+        loss = StreamLoss()(model, build_recipe(DittoConfig.paper())[-1], rows) / (ROWS * (LENGTH - PERIOD))
     else:
         logprobs = model(tokens[:, :-1]).logits.log_softmax(2).gather(2, tokens[:, 1:, None])[..., 0]
         loss = ditto_loss(logprobs, (torch.arange(LENGTH, device=device) - PERIOD).clamp(min=-1).expand(ROWS, -1))

@@ -8,11 +8,11 @@ import torch
 
 from benchmarks.harness import print_table
 from ditto import NeuronConfig
-from ditto.analysis.looping_texts import LoopWatch
-from ditto.analysis.neuron_study import NeuronStudy
+from ditto.generation.own_text import start_prompt
 from ditto.models.loading import Checkpoint
-from ditto.models.neuron_sites import NeuronSites
-from ditto.models.own_text import start_prompt
+from ditto.neurons.looping_texts import LoopWatch
+from ditto.neurons.sites import NeuronSites
+from ditto.neurons.study import NeuronStudy
 
 
 @torch.no_grad()

@@ -12,12 +12,13 @@ from benchmarks.harness import AddedMemory, in_fresh_process, print_table
 from ditto import DittoConfig, score
 from ditto.data.collator import Collator
 from ditto.data.corpus import DataConfig, Encoder, build_corpus
-from ditto.data.reading import Source
-from ditto.metrics.copy_tasks import STORY
+from ditto.evaluation.copy_texts import STORY
+from ditto.io.reading import Source
 from ditto.models.loading import Checkpoint
-from ditto.training.losses import Losses
-from ditto.training.planner import Planner
-from ditto.training.tally import Tally
+from ditto.recipe.build import build_recipe
+from ditto.recipe.stream import Memory
+from ditto.recipe.stream_loss import StreamLoss
+from ditto.training.planner import Planner, rows_of
 
 MODEL = "EleutherAI/pythia-70m"
 
@@ -49,13 +50,13 @@ def score_loop(megabytes: int) -> tuple[float, int]:
 def update(tokens: int) -> tuple[float, int, float]:
     """Forward and backward of a DITTO update, and the seconds spent on building its rows."""
     checkpoint, config = Checkpoint(MODEL), DittoConfig.paper(mix=1.0)
-    model, losses = checkpoint.load().train(), Losses(config, None, Tally())
+    model, stream, loss = checkpoint.load().train(), build_recipe(config)[-1], StreamLoss()
     batch = Collator(0)([{"input_ids": checkpoint.vocabulary.encode(paragraph(n))[:128]} for n in range(tokens // 128)])
-    planner, began = Planner(model, checkpoint.tokenizer, config, seed=0), time.perf_counter()
-    rows = planner.plan([batch], step=0)[0].penalty_rows or []
+    planner, began = Planner(model, checkpoint.tokenizer, 0, Memory()), time.perf_counter()
+    rows = rows_of(stream, planner.begin_update([batch], step=0))[0]
     building = time.perf_counter() - began
-    torch.autograd.backward(losses.on_penalty_rows(model, rows[:1]))
-    return *timed(lambda: torch.autograd.backward(losses.on_penalty_rows(model, rows))), building
+    torch.autograd.backward(loss(model, stream, rows[:1]))
+    return *timed(lambda: torch.autograd.backward(loss(model, stream, rows))), building
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import transformers
 
 from benchmarks.harness import AddedMemory, in_fresh_process, print_table
 from ditto import DittoConfig, DittoTrainer
-from ditto.metrics.copy_tasks import STORY
+from ditto.evaluation.copy_texts import STORY
 
 MODELS = ("EleutherAI/pythia-70m", "distilbert/distilgpt2")
 ROWS, LENGTH = 4, 512

@@ -7,16 +7,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ditto.analysis.interventions import activate, deactivate, scale
-    from ditto.analysis.neuron_study import NeuronConfig, find_repetition_neurons
     from ditto.errors import DittoError
+    from ditto.evaluation.config import EvaluationConfig
+    from ditto.evaluation.mauve import mauve
     from ditto.metrics.evaluate_metric import RepetitionMetric
-    from ditto.metrics.evaluation_config import EvaluationConfig
-    from ditto.metrics.mauve import mauve
     from ditto.metrics.scoring import make_compute_metrics, score
-    from ditto.objectives.ditto import ditto_loss
+    from ditto.neurons.interventions import activate, deactivate, scale
+    from ditto.neurons.study import NeuronConfig, find_repetition_neurons
+    from ditto.recipe.config import DittoConfig
+    from ditto.recipe.terms.ditto import ditto_loss
     from ditto.text.loops import find_loop
-    from ditto.training.config import DittoConfig
     from ditto.training.neuron_callback import RepetitionNeuronCallback
     from ditto.training.repetition_callback import RepetitionCallback
     from ditto.training.sft_trainer import DittoSFTTrainer as DittoSFTTrainer
@@ -47,16 +47,16 @@ __all__ = [
 ]
 
 _HOMES = {
-    "analysis.interventions": ("activate", "deactivate", "scale"),
-    "analysis.neuron_study": ("NeuronConfig", "find_repetition_neurons"),
+    "neurons.interventions": ("activate", "deactivate", "scale"),
+    "neurons.study": ("NeuronConfig", "find_repetition_neurons"),
     "errors": ("DittoError",),
     "metrics.evaluate_metric": ("RepetitionMetric",),
-    "metrics.evaluation_config": ("EvaluationConfig",),
-    "metrics.mauve": ("mauve",),
+    "evaluation.config": ("EvaluationConfig",),
+    "evaluation.mauve": ("mauve",),
     "metrics.scoring": ("make_compute_metrics", "score"),
-    "objectives.ditto": ("ditto_loss",),
+    "recipe.terms.ditto": ("ditto_loss",),
     "text.loops": ("find_loop",),
-    "training.config": ("DittoConfig",),
+    "recipe.config": ("DittoConfig",),
     "training.neuron_callback": ("RepetitionNeuronCallback",),
     "training.repetition_callback": ("RepetitionCallback",),
     "training.sft_trainer": ("DittoSFTTrainer",),

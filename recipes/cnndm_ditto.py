@@ -4,8 +4,8 @@ from pathlib import Path
 
 from ditto.cli.recipe import Setting, run_recipe
 from ditto.jobs.experiment import Experiment
+from ditto.recipe.config import DittoConfig
 from ditto.storage import Json
-from ditto.training.config import DittoConfig
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 

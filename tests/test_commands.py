@@ -13,10 +13,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from ditto import DittoConfig
 from ditto.cli.main import main
 from ditto.jobs import experiment
-from ditto.jobs.arguments import default_learning_rate
 from ditto.jobs.compare import METHODS
+from ditto.jobs.defaults import default_learning_rate, resolve, resolve_recipe
 from ditto.jobs.folder import claimed
-from ditto.jobs.run_config import RunConfig
+from ditto.jobs.given import Given
 from ditto.models.loading import Checkpoint
 from tests import tiny
 
@@ -66,7 +66,7 @@ def test_train_leaves_a_plain_model_and_its_report(cli, train, tmp_path, data, c
     assert AutoTokenizer.from_pretrained(folder / "model").eos_token == "</s>"
     assert "| Loop rate |" in (folder / "model" / "README.md").read_text()
     assert "<h2>Neurons</h2>" in (folder / "report.html").read_text()
-    assert RunConfig.read(folder / "config.yaml").training["max_steps"] == 4
+    assert Given.read(folder / "config.yaml").sections["training"]["max_steps"] == 4
     assert main(list(map(str, command))) == 0
     assert results["verdict"]["text"] in capsys.readouterr().out
 
@@ -183,7 +183,11 @@ def test_config_mistakes(mistake, train, tmp_path, text, message):
 
 def test_yaml_reads_numbers_and_words_as_people_mean_them(tmp_path):
     (tmp_path / "a.yaml").write_text("training:\n  learning_rate: 1e-4\n  save_strategy: no\n  bf16: false")
-    assert RunConfig.read(tmp_path / "a.yaml").training == {"learning_rate": 1e-4, "save_strategy": "no", "bf16": False}
+    assert Given.read(tmp_path / "a.yaml").sections["training"] == {
+        "learning_rate": 1e-4,
+        "save_strategy": "no",
+        "bf16": False,
+    }
 
 
 @pytest.mark.parametrize(
@@ -201,15 +205,17 @@ def test_small_weights_and_wide_layers_get_a_lower_learning_rate(tmp_path, width
 
 def test_with_no_data_the_recipe_changes_but_not_what_the_user_set():
     chosen = {"relapse": DittoConfig().relapse}
-    config = RunConfig.read(None, {"ditto": chosen}, has_data=False).ditto
+    config = resolve_recipe(Given.read(None, {"ditto": chosen}), has_data=False)
     assert (config.learn_data, config.relapse) == (False, chosen["relapse"])
     assert config.aversion < DittoConfig().aversion
-    assert RunConfig.read(None, {"ditto": {"preset": "paper"}}, has_data=False).ditto == DittoConfig.paper()
+    assert resolve_recipe(Given.read(None, {"ditto": {"preset": "paper"}}), has_data=False) == DittoConfig.paper()
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)
-def test_shipped_configs_are_valid(path):
-    assert RunConfig.read(path).training["max_steps"] > 0
+def test_shipped_configs_are_valid(path, tmp_path):
+    tiny.model(max_position_embeddings=8192).config.save_pretrained(tmp_path)
+    tiny.tokenizer().save_pretrained(tmp_path)
+    assert resolve(Given.read(path), Checkpoint(str(tmp_path)), has_data=True).training["max_steps"] > 0
 
 
 @pytest.mark.parametrize("merge", [False, True])
@@ -261,7 +267,7 @@ def test_neurons_reuses_its_texts(cli, saved, tmp_path, monkeypatch):
     command = ["neurons", saved / "gpt2", "--out", tmp_path, "--texts", 2, "--intervention-texts", 1, "--margin", 6]
     command += ["--greedy-tokens", 30, "--batch-size", 8, "--counts", 2]
     first = cli(*command, "--window", 4)
-    monkeypatch.setattr("ditto.analysis.neuron_study.find_texts", None)
+    monkeypatch.setattr("ditto.neurons.study.find_texts", None)
     assert first["neurons"][0].keys() == {"layer", "index", "delta"}
     assert cli(*command, "--window", 4)["neurons"] == first["neurons"] != cli(*command, "--window", 2)["neurons"]
 

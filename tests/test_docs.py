@@ -10,7 +10,10 @@ from pathlib import Path
 import pytest
 
 from ditto.cli.main import Parser, main
-from ditto.jobs.run_config import SECTIONS, RunConfig
+from ditto.jobs.defaults import resolve
+from ditto.jobs.given import Given
+from ditto.jobs.run_config import SECTIONS
+from ditto.models.loading import Checkpoint
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -58,9 +61,10 @@ def test_the_flags_of_long_commands_exist(line):
 
 
 @pytest.mark.parametrize("text", blocks("yaml"), ids=lambda _: "config")
-def test_config_examples(tmp_path, text):
+def test_config_examples(saved, tmp_path, text):
     (tmp_path / "config.yaml").write_text(text)
-    assert RunConfig.read(tmp_path / "config.yaml") != RunConfig()
+    model = Checkpoint(str(saved / "gpt2"))
+    assert resolve(Given.read(tmp_path / "config.yaml"), model, True) != resolve(Given.read(None), model, True)
 
 
 def test_the_reference_gives_every_setting_as_the_code_has_it():

@@ -8,11 +8,12 @@ import torch
 
 from ditto.data.examples import Example, Row
 from ditto.data.vocabulary import Vocabulary
-from ditto.metrics.copying import copying
-from ditto.metrics.evaluation import Evaluator
-from ditto.metrics.likelihood import perplexity, surprise
-from ditto.metrics.measures import verdict
-from ditto.models.decoding import Decoding
+from ditto.evaluation.checks.copying import copying
+from ditto.evaluation.checks.fluency import surprise
+from ditto.evaluation.checks.perplexity import perplexity
+from ditto.evaluation.evaluator import Evaluator
+from ditto.evaluation.verdict import verdict
+from ditto.generation.decoding import Decoding
 from tests import tiny
 
 VOCABULARY = Vocabulary(tiny.tokenizer())

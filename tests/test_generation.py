@@ -6,12 +6,17 @@ from transformers import NoRepeatNGramLogitsProcessor, RepetitionPenaltyLogitsPr
 
 from ditto.data.examples import Prompt
 from ditto.data.vocabulary import Vocabulary
-from ditto.models.decoding import Decoding, continue_prompts
-from ditto.models.generation import generate
+from ditto.generation.decoding import Decoding
+from ditto.generation.local import LocalGenerator
+from ditto.generation.loop import generate
 from tests import tiny
 
 VOCABULARY = Vocabulary(tiny.tokenizer())
 PROMPTS = [Prompt([5, 6, 7, 8, 9], [20, 21]), Prompt([10], [22, 23, 24, 25]), Prompt([11, 12, 13], [26])]
+
+
+def continue_prompts(net, prompts, settings, ends, seed=0):
+    return [done.tokens for done in LocalGenerator(net, VOCABULARY, ends).complete(prompts, settings, seed)]
 
 
 def one_by_one(net, prompt, count):
@@ -40,10 +45,10 @@ def test_a_padded_batch_that_drops_rows_equals_plain_decoding(family):
 @pytest.mark.parametrize("decoding", ["greedy", "beam"])
 def test_shipped_anti_repetition_options_and_dropout_are_off(decoding):
     net, settings = tiny.looping_model(), Decoding(decoding=decoding, new_tokens=8)
-    expected = continue_prompts(net, VOCABULARY, PROMPTS, settings, {2})
+    expected = continue_prompts(net, PROMPTS, settings, {2})
     net.generation_config.update(no_repeat_ngram_size=2, repetition_penalty=5.0)
     net.transformer.drop.p = 0.9
-    assert continue_prompts(net.train(), VOCABULARY, PROMPTS, settings, {2}) == expected
+    assert continue_prompts(net.train(), PROMPTS, settings, {2}) == expected
     assert len(set(expected[0])) == 1
     assert (net.training, net.generation_config.no_repeat_ngram_size) == (True, 2)
 
@@ -51,7 +56,7 @@ def test_shipped_anti_repetition_options_and_dropout_are_off(decoding):
 def test_samples_depend_on_the_seed_and_not_on_the_batch():
     def sample(seed, size):
         settings = Decoding(decoding="top-k", new_tokens=6, generation_batch_size=size)
-        return continue_prompts(tiny.model(), VOCABULARY, PROMPTS, settings, (), seed)
+        return continue_prompts(tiny.model(), PROMPTS, settings, (), seed)
 
     assert sample(0, 1) == sample(0, 3) != sample(1, 3)
 

@@ -6,16 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ditto import DittoError, activate, deactivate, find_repetition_neurons, scale
-from ditto.analysis import heads
-from ditto.analysis.looping_texts import LoopWatch, Text
-from ditto.analysis.neuron_scores import mean_traces
-from ditto.analysis.neuron_study import NeuronStudy
-from ditto.analysis.probe import curves
 from ditto.data.examples import Prompt
 from ditto.data.vocabulary import Vocabulary
+from ditto.evaluation.probe import curves
+from ditto.generation.loop import generate
 from ditto.models.adapters import add_lora
-from ditto.models.generation import generate
-from ditto.models.neuron_sites import NeuronSites
+from ditto.neurons import heads
+from ditto.neurons.looping_texts import LoopWatch, Text
+from ditto.neurons.scores import mean_traces
+from ditto.neurons.sites import NeuronSites
+from ditto.neurons.study import NeuronStudy
 from tests import tiny
 
 TEXTS = [Text(list(range(10 + n, 30 + 2 * n)), onset=5 + n, period=2, source=[5] * (n + 1)) for n in range(10)]

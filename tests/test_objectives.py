@@ -11,9 +11,9 @@ from ditto import DittoConfig, DittoError, ditto_loss
 from ditto.data.collator import Collator
 from ditto.data.examples import Row
 from ditto.models.logprobs import batch_of_labels
-from ditto.models.original import Original
-from ditto.training.losses import Losses
-from ditto.training.tally import Tally
+from ditto.models.reference import ReferenceModel
+from ditto.recipe.build import build_recipe
+from ditto.recipe.stream_loss import StreamLoss
 from tests import tiny
 
 END = 2
@@ -73,6 +73,13 @@ def logits_of(net, tokens):
     return net(torch.tensor([tokens])).logits[0]
 
 
+DATA, COPY_ROWS, PENALTY_ROWS = 0, 1, -1
+
+
+def loss_of(config, stream, net, rows, reference=None):
+    return StreamLoss(reference, {END})(net, build_recipe(config)[stream], rows)
+
+
 def assert_same_loss(net, actual, expected):
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
     gradients = [torch.autograd.grad(loss, list(net.parameters())) for loss in (actual, expected)]
@@ -93,7 +100,7 @@ def test_token_level_rivals_equal_their_formulas(method):
                 bonus = torch.tensor([0 if token in earlier else math.log(0.2) for token in range(len(logits))])
                 expected += -(logits + bonus).log_softmax(0)[target]
     batch = batch_of_labels(net, Collator(0)([{"input_ids": tokens} for tokens in rows]), trim=True)
-    assert_same_loss(net, Losses(DittoConfig.preset(method), None, Tally()).on_data(net, batch), expected)
+    assert_same_loss(net, loss_of(DittoConfig.preset(method), DATA, net, batch), expected)
 
 
 # In the second row the model was steered: at position 4 it wanted the token of position 2.
@@ -113,12 +120,12 @@ def test_penalty_rows_equal_their_formulas(preset):
                 token = row.tokens[earlier]
                 target = 0.5 * p[earlier - 1, token].item() if preset == "paper" else 0
                 expected += -(1 - (p[t - 1, token] - target).abs()).log()
-    assert_same_loss(net, Losses(DittoConfig.preset(preset), None, Tally()).on_penalty_rows(net, PENALISED), expected)
+    assert_same_loss(net, loss_of(DittoConfig.preset(preset), PENALTY_ROWS, net, PENALISED), expected)
 
 
 def test_the_anchor_is_the_kl_from_the_averse_original_without_the_penalised_token():
     net, before = tiny.model(vocab_size=20), tiny.model(vocab_size=20)
-    original = Original(net)
+    original = ReferenceModel(net)
     with torch.no_grad():
         net.lm_head.weight.mul_(20)
     expected = 0
@@ -132,18 +139,18 @@ def test_the_anchor_is_the_kl_from_the_averse_original_without_the_penalised_tok
             logits[END] = max(logit for token, logit in logits.items() if token != END) - lead
             target = torch.tensor(list(logits.values())).softmax(0)
             expected += (target * (target.log() - ours[t - 1, kept].log_softmax(0))).sum()
-    config = DittoConfig(penalty_weight=0, contrast=0, relapse=0, anchor=1, aversion=1.5)
-    assert_same_loss(net, Losses(config, original, Tally()).on_penalty_rows(net, PENALISED), expected)
+    config = DittoConfig.preset("v0.1", penalty_weight=0, contrast=0, relapse=0, anchor=1, aversion=1.5)
+    assert_same_loss(net, loss_of(config, PENALTY_ROWS, net, PENALISED, original), expected)
 
 
 def test_data_that_is_not_learnt_is_held_by_the_kl_from_the_original():
     net, tokens = tiny.model(vocab_size=20), [5, 6, 7, 6, 8]
-    original, theirs = Original(net), logits_of(net, tokens)[:-1].detach().softmax(1)
+    original, theirs = ReferenceModel(net), logits_of(net, tokens)[:-1].detach().softmax(1)
     with torch.no_grad():
         net.lm_head.weight.mul_(20)
     expected = (theirs * (theirs.log() - logits_of(net, tokens)[:-1].log_softmax(1))).sum()
     batch = batch_of_labels(net, Collator(0)([{"input_ids": tokens}]), trim=True)
-    assert_same_loss(net, Losses(DittoConfig(learn_data=False), original, Tally()).on_data(net, batch), expected)
+    assert_same_loss(net, loss_of(DittoConfig.preset("v0.1", learn_data=False), DATA, net, batch, original), expected)
 
 
 def test_contrast_and_relapse_are_the_repeats_odds_against_the_best_other_token():
@@ -158,13 +165,11 @@ def test_contrast_and_relapse_are_the_repeats_odds_against_the_best_other_token(
                     expected += 5 * (1 + math.e * p[t - 1, token] / best_other).log()
                 else:
                     expected += 3 * (1 + p[t - 1, token] / best_other.item()).log()
-    config = DittoConfig(penalty_weight=0, contrast=3, relapse=5, anchor=0)
-    assert_same_loss(net, Losses(config, Original(net), Tally()).on_penalty_rows(net, PENALISED), expected)
+    config = DittoConfig.preset("v0.1", penalty_weight=0, contrast=3, relapse=5, anchor=0)
+    assert_same_loss(net, loss_of(config, PENALTY_ROWS, net, PENALISED, ReferenceModel(net)), expected)
 
 
 def test_copy_rows_learn_only_the_copied_tokens():
     net, row = tiny.model(), Row([5, 6, 7, 5, 6, 7], 1, copied=[False] * 5 + [True])
     expected = -2 * logits_of(net, row.tokens)[4].log_softmax(0)[7]
-    assert_same_loss(
-        net, Losses(DittoConfig(anchor=0, copy_weight=2), None, Tally()).on_copy_rows(net, [row]), expected
-    )
+    assert_same_loss(net, loss_of(DittoConfig.preset("v0.1", anchor=0, copy_weight=2), COPY_ROWS, net, [row]), expected)

@@ -12,10 +12,10 @@ import pyarrow.parquet
 import pytest
 
 from ditto import DittoError
-from ditto.data import files
 from ditto.data.corpus import DataConfig, Encoder, build_corpus
-from ditto.data.reading import ReadOptions, Source
 from ditto.data.vocabulary import Vocabulary
+from ditto.io import files
+from ditto.io.reading import ReadOptions, Source
 from tests import tiny
 
 TEXTS = ["Café, at nine.", "雨停了; then sun."]

@@ -9,15 +9,16 @@ from hypothesis import strategies as st
 
 from ditto import DittoConfig, DittoError
 from ditto.data.chat import encode_chat
-from ditto.data.copy_forms import FORMS, Material
-from ditto.data.copy_rows import copy_row
 from ditto.data.examples import Example, Prompt, examples_in_batch
-from ditto.data.mined_loops import RepeatWatch
-from ditto.data.pseudo_repetition import RepeatableText
 from ditto.data.vocabulary import Vocabulary
-from ditto.metrics.copy_tasks import STORY
+from ditto.evaluation.copy_texts import STORY
+from ditto.recipe.build import build_recipe
+from ditto.recipe.sources.copy_forms import FORMS, Material
+from ditto.recipe.sources.pseudo_repetition import RepeatableText
+from ditto.recipe.sources.repeat_watch import RepeatWatch
+from ditto.recipe.sources.right_repeats import copy_row
+from ditto.recipe.stream import Memory, Update
 from ditto.text.words import completes_earlier_ngram
-from ditto.training.mining import Miner
 from tests import tiny
 
 PLAIN, CHAT = Vocabulary(tiny.tokenizer()), Vocabulary(tiny.tokenizer(chat=True))
@@ -45,7 +46,9 @@ def repeatable(text):
     ],
 )
 def test_sentences_are_found_among_tokens(sentences):
-    assert repeatable("".join(sentences)).sentences == [sentence.strip() for sentence in sentences]
+    assert [found.text for found in repeatable("".join(sentences)).sentences] == [
+        sentence.strip() for sentence in sentences
+    ]
 
 
 def test_the_papers_row_is_a_sentence_after_the_one_before_it():
@@ -137,19 +140,23 @@ def test_quoting_the_prompt_or_continuing_repetitive_data_is_not_mined():
     assert max(watched([5, 6] * 30, reference=[5, 6, 7, 1] * 5)) > 0
 
 
+def mined(net, config, text):
+    memory = Memory([Example.plain(PLAIN.encode(text))])
+    source = build_recipe(config)[-1].sources[-1]
+    return source.rows(Update(net, PLAIN, {2}, seed=0, step=0, micro_batches=[[]], size=4, memory=memory))[0]
+
+
 @pytest.mark.parametrize("steer", [0, 1])
 def test_steering_writes_around_the_repeats_that_it_marks(steer):
-    config = DittoConfig(mined_tokens=12, mined_prefix=(4,), steer=steer)
-    rows = Miner(tiny.looping_model(), PLAIN, {2}, config).mine([Example.plain(PLAIN.encode(tiny.prose(0, 2)))], 4, 0)
+    config = DittoConfig.preset("v0.1", mined_tokens=12, mined_prefix=(4,), steer=steer)
+    rows = mined(tiny.looping_model(), config, tiny.prose(0, 2))
     assert all(max(row.previous) > 0 for row in rows)
     assert [any(completes_earlier_ngram(row.tokens[row.start :], 3)) for row in rows] == [not steer] * 4
 
 
 def test_ul_seq_penalises_each_token_inside_a_repeated_4_gram():
     config = DittoConfig.preset("ul_token_seq", mined_tokens=30, mined_prefix=(4,))
-    examples = [Example.plain(PLAIN.encode(tiny.prose(0)))]
-    miners = [Miner(net, PLAIN, {2}, config) for net in (tiny.model(), tiny.looping_model())]
-    for row in [row for miner in miners for row in miner.mine(examples, 4, 0)]:
+    for row in [row for net in (tiny.model(), tiny.looping_model()) for row in mined(net, config, tiny.prose(0))]:
         grams = [row.tokens[at : at + 4] for at in range(row.start, len(row.tokens) - 3)]
         inside = {row.start + at + step for at, gram in enumerate(grams) if gram in grams[:at] for step in range(4)}
         assert {at for at, earlier in enumerate(row.previous) if earlier >= 0} == inside

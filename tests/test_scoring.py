@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ditto import DittoError, RepetitionMetric, find_loop, mauve, score
+from ditto.evaluation.mauve import mauve_of_features
 from ditto.metrics.intervals import mean, proportion
-from ditto.metrics.mauve import mauve_of_features
 from ditto.text.runs import periodic_runs
 from ditto.text.sentences import split_sentences
 from tests import tiny

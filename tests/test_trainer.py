@@ -8,7 +8,7 @@ from transformers import DataCollatorForLanguageModeling, DataCollatorWithFlatte
 from ditto import DittoConfig, DittoError, DittoTrainer
 from ditto.data.collator import Collator
 from ditto.models.adapters import add_lora
-from ditto.models.original import Original
+from ditto.models.reference import ReferenceModel
 from tests import tiny
 from tests.tiny import logged, trained
 
@@ -156,7 +156,7 @@ def test_the_original_under_lora_is_the_adapter_switched_off(tmp_path):
     trainer = tiny.trainer(tmp_path, net=add_lora(tiny.model(), 2), learning_rate=5.0)
     trainer.train()
     tokens = torch.tensor([[5, 6, 7]])
-    with Original(trainer.model)() as original:
+    with ReferenceModel(trainer.model)() as original:
         assert original is trainer.model
         assert torch.equal(original(tokens).logits, tiny.model()(tokens).logits)
     assert not torch.allclose(trainer.model(tokens).logits, tiny.model()(tokens).logits)

@@ -2,9 +2,9 @@
 
 import argparse
 
-from ditto.cli.flags import add_flags, settings
+from ditto.cli.flags import add_flags, given
 from ditto.cli.model_flags import add_measuring_flags, single_job
-from ditto.metrics.evaluation_config import EvaluationConfig
+from ditto.evaluation.config import EvaluationConfig
 from ditto.report import terminal
 from ditto.report.contents import sampled, tables_of
 from ditto.storage import Json
@@ -16,8 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Json:
-    config = settings(arguments, EvaluationConfig)
-    return single_job(arguments).evaluate(config)
+    return single_job(arguments).evaluate(given(arguments, EvaluationConfig))
 
 
 def show(results: Json, arguments: argparse.Namespace) -> None:

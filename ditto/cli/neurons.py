@@ -2,10 +2,10 @@
 
 import argparse
 
-from ditto.analysis.neuron_study import NeuronConfig
 from ditto.cli.flags import add_flags, given
 from ditto.cli.model_flags import add_measuring_flags, single_job
 from ditto.errors import require_extra
+from ditto.neurons.study import NeuronConfig
 from ditto.report import terminal
 from ditto.report.contents import tables_of
 from ditto.storage import Json

@@ -11,7 +11,8 @@ from ditto.cli.flags import add_flags, given
 from ditto.cli.model_flags import quiet_libraries
 from ditto.errors import DittoError, suggest
 from ditto.jobs.experiment import Experiment
-from ditto.jobs.run_config import SECTIONS, RunConfig
+from ditto.jobs.given import Given
+from ditto.jobs.run_config import SECTIONS
 from ditto.storage import Json
 
 # The neurons' settings have names that would be unclear beside these, and are for the config file.
@@ -21,7 +22,9 @@ _WITH_FLAGS = ("ditto", "run", "data", "evaluation", "loading")
 def add_run_flags(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Any flag of transformers.TrainingArguments works too, such as --max_steps and --learning_rate."
     parser.add_argument("--config", metavar="FILE", help="A YAML file of settings. Flags override it.")
-    parser.add_argument("--preset", metavar="NAME", help="Start from paper, mle, ul_token, ul_token_seq or scalegrad.")
+    parser.add_argument(
+        "--preset", metavar="NAME", help="Start from v0.1, paper, mle, ul_token, ul_token_seq or scalegrad."
+    )
     for section in _WITH_FLAGS:
         add_flags(parser, SECTIONS[section], section)
 
@@ -37,8 +40,8 @@ def opened_experiment(kind: str, arguments: argparse.Namespace) -> AbstractConte
     overrides = {section: given(arguments, SECTIONS[section]) for section in _WITH_FLAGS}
     if arguments.preset:
         overrides["ditto"]["preset"] = arguments.preset
-    config = RunConfig.read(arguments.config, {**overrides, "training": arguments.training}, bool(arguments.data))
-    return Experiment(kind, arguments.model, arguments.data, arguments.out, config).opened()
+    settings = Given.read(arguments.config, {**overrides, "training": arguments.training})
+    return Experiment(kind, arguments.model, arguments.data, arguments.out, settings).opened()
 
 
 def _training_flags(argv: list[str], ours: argparse.ArgumentParser) -> Json:

@@ -5,11 +5,11 @@ import logging
 from dataclasses import replace
 
 from ditto.cli.flags import add_flags, settings
-from ditto.data.reading import Document, ReadOptions, Source
 from ditto.errors import DittoError
-from ditto.metrics.scoring import score
+from ditto.io.reading import Document, ReadOptions, Source
+from ditto.metrics.scoring import TEXT_MEASURES, score
 from ditto.report import terminal
-from ditto.report.tables import Table, measures_table
+from ditto.report.table import Table, measures_table
 from ditto.storage import Json
 
 logger = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> Json:
 
 
 def show(result: Json, arguments: argparse.Namespace) -> None:
-    terminal.show(measures_table(f"{result['count']} texts", {"Value": result}))
+    terminal.show(measures_table(f"{result['count']} texts", TEXT_MEASURES, {"Value": result}))
     loops = [(number, loop) for number, loop in enumerate(result["loops"], start=1) if loop]
     rows = [
         [str(n), str(loop["start"]), str(loop["copies"]), terminal.visible(loop["unit"])]

@@ -1,1 +1,1 @@
-"""Reading sources and making rows of tokens."""
+"""Documents as tokens: examples, prompts, rows and the corpus."""

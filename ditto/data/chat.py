@@ -6,9 +6,9 @@ from typing import Any
 from jinja2 import TemplateError
 
 from ditto.data.examples import Example
-from ditto.data.reading import Message
 from ditto.data.vocabulary import Vocabulary
 from ditto.errors import DittoError
+from ditto.io.reading import Message
 
 
 def encode_chat(messages: Sequence[Message], vocabulary: Vocabulary) -> Example:

@@ -16,9 +16,9 @@ from tqdm.auto import tqdm
 from ditto import ranks
 from ditto.data.chat import encode_chat
 from ditto.data.examples import IGNORE, Example
-from ditto.data.reading import Document, ReadOptions, Source
 from ditto.data.vocabulary import Vocabulary
 from ditto.errors import DittoError
+from ditto.io.reading import Document, ReadOptions, Source
 from ditto.options import option
 from ditto.seeding import fingerprint, rng_for
 from ditto.text.loops import find_loop

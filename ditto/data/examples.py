@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from ditto.errors import DittoError
+from ditto.text.words import completes_earlier_ngram
 
 IGNORE = -100
 NO_COPY = -1
@@ -39,6 +40,11 @@ class Row:
     source: list[int] | None = None
     previous: list[int] = field(default_factory=list)
     copied: list[bool] = field(default_factory=list)
+
+    def repeats_a_bigram(self) -> list[bool]:
+        """For each token from `start` on, whether it completes a bigram of the source or of the tokens before it."""
+        source = self.source or []
+        return completes_earlier_ngram(source + self.tokens, 2)[len(source) + self.start :]
 
 
 @dataclass(frozen=True)

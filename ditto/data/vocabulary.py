@@ -34,6 +34,10 @@ class Vocabulary:
             )
         )
 
+    def decode_after(self, prompt: list[int], tokens: list[int]) -> str:
+        """The text of `tokens`. They are decoded with the prompt's last, which keeps a space before the first word."""
+        return self.decode(prompt[-1:] + tokens).removeprefix(self.decode(prompt[-1:]))
+
     def pieces(self, tokens: Sequence[int]) -> list[str]:
         """Each token's text. A character made of several tokens is credited to the last of them."""
         pieces: list[str] = []
@@ -45,6 +49,9 @@ class Vocabulary:
             pieces.append("" if unfinished else text)
             pending = pending if unfinished else ()
         return pieces
+
+    def is_number(self, token: int) -> bool:
+        return self.piece((token,)).strip().isdecimal()
 
     def spans(self, example: Example) -> list[range]:
         """The stretches in which repeats may be built: learned text, with no special token and outside any prompt."""

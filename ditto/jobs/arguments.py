@@ -1,48 +1,13 @@
-"""The TrainingArguments of a run: our defaults, under the user's."""
+"""The TrainingArguments of one stage, with its schedule of validations and checkpoints."""
 
+from math import ceil
 from pathlib import Path
 from typing import Any, get_type_hints
 
-import torch
 from transformers import TrainingArguments
 
 from ditto.errors import DittoError, require_extra
-from ditto.models.loading import Checkpoint, fast_precision
 from ditto.storage import Json
-
-_UPDATES = 100
-_LEARNING_RATE, _LORA_LEARNING_RATE = 1.5e-4, 1e-3
-_WARM_UP = 5
-_TUNED_WIDTH, _TUNED_WEIGHT_SIZE = 768, 0.125
-
-
-def with_defaults(given: Json) -> Json:
-    if "output_dir" in given:
-        raise DittoError("Name the output folder with --out, and not with output_dir.")
-    defaults: Json = {
-        "per_device_train_batch_size": 2,
-        "adam_beta2": 0.99,
-        "warmup_steps": 0 if given.get("max_steps") in range(1, 2 * _WARM_UP) else _WARM_UP,
-        "logging_steps": 10,
-        "save_total_limit": 2,
-        "seed": 42,
-    }
-    if "num_train_epochs" not in given:
-        defaults["max_steps"] = _UPDATES
-    if given.get("use_cpu") or not torch.accelerator.is_available():
-        # Without use_cpu, a launch on several CPU processes silently runs each on its own.
-        defaults |= {"use_cpu": True, "dataloader_pin_memory": False}
-    elif (precision := fast_precision()) and not given.keys() & {"bf16", "fp16"}:
-        defaults[precision] = True
-    return {**defaults, **given}
-
-
-def default_learning_rate(model: Checkpoint, lora: bool) -> float:
-    """Adam moves each weight by about the rate, which is a larger change to small weights and to a wide layer."""
-    width = getattr(model.config.get_text_config(), "hidden_size", _TUNED_WIDTH)
-    scale = min(_TUNED_WIDTH / width, 1) * min(model.weight_size() / _TUNED_WEIGHT_SIZE, 1)
-    # Rounded, so that another machine resumes with the same number.
-    return _LORA_LEARNING_RATE if lora else float(f"{_LEARNING_RATE * scale:.2g}")
 
 
 def training_arguments(values: Json, folder: Path, checks: int) -> TrainingArguments:
@@ -56,7 +21,7 @@ def training_arguments(values: Json, folder: Path, checks: int) -> TrainingArgum
     if checks and "no" not in (values.get("save_strategy"), values.get("eval_strategy")):
         schedule |= {
             "eval_strategy": "steps",
-            "eval_steps": -(-steps // checks) if steps > 0 else min(1 / checks, 0.999),
+            "eval_steps": ceil(steps / checks) if steps > 0 else min(1 / checks, 0.999),
         }
         schedule |= {"metric_for_best_model": "ditto_score", "greater_is_better": False}
     try:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ditto.jobs.experiment import Experiment
+from ditto.recipe.config import DittoConfig
 from ditto.storage import Json
-from ditto.training.config import DittoConfig
 
 DECODING_FIXES: dict[str, Json] = {
     "untrained": {},

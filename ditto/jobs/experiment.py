@@ -12,36 +12,34 @@ from typing import Any
 from ditto import ranks, storage
 from ditto.data.corpus import Corpus, build_corpus, write_dataset
 from ditto.data.examples import Example
-from ditto.data.reading import Source
 from ditto.errors import DittoError, require_extra
-from ditto.jobs.arguments import default_learning_rate, training_arguments, with_defaults
+from ditto.evaluation.evaluator import Evaluator
+from ditto.generation.own_text import sample_own_text
+from ditto.io.reading import Source
+from ditto.jobs.arguments import training_arguments
+from ditto.jobs.defaults import default_learning_rate, edition_of, resolve
 from ditto.jobs.fitting import fit
-from ditto.jobs.folder import check_folder, claimed, provenance
-from ditto.jobs.measuring import checked_data, checked_evaluation, encoder_for, measure, source_for
-from ditto.jobs.run_config import RunConfig
-from ditto.metrics.evaluation import Evaluator
-from ditto.models.loading import Checkpoint
-from ditto.models.own_text import sample_own_text
+from ditto.jobs.folder import check_folder, claimed, provenance, stored_config
+from ditto.jobs.given import Given
+from ditto.jobs.measuring import check_other_models, encoder_for, measure, source_for
+from ditto.models.loading import Checkpoint, LoadOptions
+from ditto.recipe.config import DittoConfig
 from ditto.report.page import write_page
 from ditto.storage import Json
-from ditto.training.config import DittoConfig
 
 
 class Experiment:
     """Use as `with Experiment(…).opened()`. Both steps catch mistakes, before any long work."""
 
-    def __init__(self, kind: str, model: str, data: str | None, folder: str | Path, config: RunConfig) -> None:
+    def __init__(self, kind: str, model: str, data: str | None, folder: str | Path, given: Given) -> None:
         self.kind, self.folder = kind, Path(folder)
-        self.original = original = Checkpoint(model, config.loading)
+        self.original = original = Checkpoint(model, LoadOptions(**given.sections["loading"]))
+        edition = edition_of(stored_config(self.folder).get("job"), given.job)
+        config = resolve(given, original, bool(data), edition)
+        check_other_models(config.evaluation, config.loading)
         self._source = source_for(original, data, config.data) if data else None
         if self._source is None and original.seq2seq:
             raise DittoError(f"{model} is an encoder-decoder model, which needs articles and summaries. Give --data.")
-        config = replace(
-            config,
-            data=checked_data(original, config.data),
-            evaluation=checked_evaluation(original, config.evaluation),
-            training=with_defaults(config.training),
-        )
         self._arguments = training_arguments(config.training, self.folder, config.run.checks)  # joins the ranks
         if config.run.lora:
             require_extra("peft", "--lora")
@@ -51,7 +49,7 @@ class Experiment:
         rate = default_learning_rate(original, config.run.lora)
         self.config = replace(config, training={"learning_rate": rate, **config.training})
         self._record = {
-            "job": {"kind": kind, "model": model, "data": data, "data_hash": _hash(self._source)},
+            "job": {"kind": kind, "model": model, "data": data, "data_hash": _hash(self._source), "defaults": edition},
             **self.config.as_json(),
         }
         check_folder(self.folder, self._record)

@@ -10,9 +10,9 @@ from transformers import PrinterCallback, ProgressCallback, TrainerCallback, Tra
 from ditto import ranks
 from ditto.data.collator import Collator
 from ditto.data.corpus import Corpus, as_columns
+from ditto.evaluation.evaluator import Evaluator
 from ditto.jobs.folder import appearing_whole, last_whole_checkpoint
 from ditto.jobs.run_config import RunConfig
-from ditto.metrics.evaluation import Evaluator
 from ditto.models.layers import switch_off_dropout
 from ditto.models.loading import Checkpoint
 from ditto.models.structure import pad_id
@@ -60,7 +60,7 @@ def fit(
     if trainer.pop_callback(ProgressCallback):
         trainer.add_callback(_QuietProgress)
     if args.eval_strategy != "no":
-        checks = RepetitionCallback.sharing(validator, trainer.ditto_original)
+        checks = RepetitionCallback.sharing(validator, trainer.ditto_reference)
         checks.on_init_end(args, trainer.state, trainer.control, model=trainer.model)
         trainer.add_callback(checks)
         trainer.add_callback(_Candidates)

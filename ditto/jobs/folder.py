@@ -22,17 +22,22 @@ _LOCK_NAME = ".lock"
 _MAY_CHANGE = {"report_to", "run_name", "disable_tqdm", "log_level", "logging_steps", "save_steps", "save_total_limit"}
 
 
+def stored_config(folder: Path) -> Json:
+    """The settings of the run in this folder. Empty if it holds none."""
+    try:
+        saved = yaml.safe_load((folder / CONFIG_NAME).read_text(encoding="utf-8"))
+    except (OSError, ValueError, yaml.YAMLError):
+        return {}
+    return saved if isinstance(saved, dict) and isinstance(saved.get("job"), dict) else {}
+
+
 def check_folder(folder: Path, config: Json) -> None:
     """Refuse a folder that holds anything but a run with these settings."""
     if folder.exists() and not folder.is_dir():
         raise DittoError(f"{folder} is a file. Give a folder for --out.")
     if not folder.exists() or all(entry.name in (_LOCK_NAME, f".{CONFIG_NAME}.partial") for entry in folder.iterdir()):
         return
-    try:
-        saved = yaml.safe_load((folder / CONFIG_NAME).read_text(encoding="utf-8"))
-    except (OSError, ValueError, yaml.YAMLError):
-        saved = None
-    if not isinstance(saved, dict) or "job" not in saved:
+    if not (saved := stored_config(folder)):
         raise DittoError(f"{folder} is not empty and holds no run of ditto's. Choose a new or empty folder for --out.")
     check_version(saved.pop("version", None), str(folder / CONFIG_NAME))
     # A later release may add settings; those that the run never had cannot differ.

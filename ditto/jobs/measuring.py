@@ -3,41 +3,26 @@
 from contextlib import nullcontext
 from dataclasses import replace
 
-from ditto.analysis.probe import probe
 from ditto.data.corpus import DataConfig, Encoder, evaluation_examples
 from ditto.data.examples import Example
-from ditto.data.reading import Source
 from ditto.errors import require_extra
-from ditto.metrics.evaluation import Evaluator
-from ditto.metrics.evaluation_config import EvaluationConfig
-from ditto.models.loading import Checkpoint
-from ditto.models.own_text import sample_own_text
+from ditto.evaluation.config import EvaluationConfig
+from ditto.evaluation.evaluator import Evaluator
+from ditto.evaluation.probe import probe
+from ditto.generation.own_text import sample_own_text
+from ditto.io.reading import Source
+from ditto.models.loading import Checkpoint, LoadOptions
 from ditto.models.structure import position_limit
 from ditto.storage import Json
 
 
-def checked_data(checkpoint: Checkpoint, config: DataConfig) -> DataConfig:
-    """A default length shrinks to fit a short model. A length that the user chose must fit as it is."""
-    if config.max_length == DataConfig.max_length:
-        config = replace(config, max_length=min(config.max_length, position_limit(checkpoint.config)))
-    checkpoint.check_length(config.max_length, "max_length")
-    return config
-
-
-def checked_evaluation(checkpoint: Checkpoint, config: EvaluationConfig) -> EvaluationConfig:
-    """The same for an evaluation's lengths. The other models that it names must exist."""
-    limit, default = position_limit(checkpoint.config), EvaluationConfig()
-    is_default = config.prefix_tokens == default.prefix_tokens and config.new_tokens == default.new_tokens
-    if is_default and limit < config.row_length:
-        config = replace(config, prefix_tokens=limit // 3, new_tokens=limit - limit // 3)
-    length = config.new_tokens if checkpoint.seq2seq else config.row_length
-    checkpoint.check_length(length, "prefix_tokens plus new_tokens")
+def check_other_models(config: EvaluationConfig, options: LoadOptions) -> None:
+    """The models that an evaluation names must exist, and that should show before any long work."""
     if config.judge:
-        Checkpoint(config.judge, checkpoint.options)
+        Checkpoint(config.judge, options)
     if config.mauve:
         require_extra("mauve", "MAUVE")
-        Checkpoint(config.mauve_featuriser, checkpoint.options, must_generate=False)
-    return config
+        Checkpoint(config.mauve_featuriser, options, must_generate=False)
 
 
 def source_for(checkpoint: Checkpoint, data: str, config: DataConfig) -> Source:

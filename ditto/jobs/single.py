@@ -6,17 +6,18 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ditto import ranks, storage
-from ditto.analysis.looping_texts import Found
-from ditto.analysis.neuron_study import NeuronConfig, NeuronStudy
-from ditto.analysis.probe import probe
 from ditto.data.corpus import DataConfig
-from ditto.data.reading import ReadOptions, Source
-from ditto.jobs.folder import claimed, provenance
-from ditto.jobs.measuring import checked_evaluation, evaluator_for, measure, read_examples
-from ditto.metrics.copy_tasks import STORY
-from ditto.metrics.evaluation_config import EvaluationConfig
+from ditto.evaluation.config import EvaluationConfig
+from ditto.evaluation.copy_texts import STORY
+from ditto.evaluation.probe import probe
+from ditto.io.reading import ReadOptions, Source
+from ditto.jobs.defaults import edition_of, resolve_evaluation
+from ditto.jobs.folder import claimed, provenance, stored_config
+from ditto.jobs.measuring import check_other_models, evaluator_for, measure, read_examples
 from ditto.models.loading import Checkpoint
 from ditto.models.structure import position_limit
+from ditto.neurons.looping_texts import Found
+from ditto.neurons.study import NeuronConfig, NeuronStudy
 from ditto.report.page import write_page
 from ditto.storage import Json
 from ditto.text.sentences import split_sentences
@@ -27,14 +28,21 @@ _SEARCH_SETTINGS = ("texts", "intervention_texts", "max_candidates", "sampled_to
 
 @dataclass(frozen=True)
 class SingleJob:
+    """A model, perhaps data to take prompts from, and perhaps a folder for the results."""
+
     checkpoint: Checkpoint
     data: str | None
     reading: DataConfig
     folder: Path | None
     seed: int
 
-    def evaluate(self, config: EvaluationConfig) -> Json:
-        config = checked_evaluation(self.checkpoint, config)
+    @property
+    def edition(self) -> str:
+        return edition_of(stored_config(self.folder).get("job") if self.folder else None)
+
+    def evaluate(self, given: Json) -> Json:
+        config = resolve_evaluation(given, self.checkpoint, self.edition)
+        check_other_models(config, self.checkpoint.options)
         evaluator = evaluator_for(self.checkpoint, self.data, self.reading, config, self.seed)
 
         def work() -> Json:
@@ -73,7 +81,13 @@ class SingleJob:
 
     def _run(self, kind: str, settings: Json, work: Callable[[], Json], fixed: tuple[str, ...] | None = None) -> Json:
         """`fixed` names the settings that a folder must keep; by default all."""
-        job = {"kind": kind, "model": self.checkpoint.name, "data": self.data, "seed": self.seed}
+        job = {
+            "kind": kind,
+            "model": self.checkpoint.name,
+            "data": self.data,
+            "seed": self.seed,
+            "defaults": self.edition,
+        }
         config = storage.plain({"job": job, "data": asdict(self.reading), kind: settings})
         claim = {**config, kind: {key: config[kind][key] for key in fixed or settings}}
         with claimed(self.folder, claim) if self.folder else nullcontext():

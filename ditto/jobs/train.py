@@ -1,8 +1,8 @@
 """The main job: measure, train, measure again."""
 
 from ditto import ranks
+from ditto.evaluation.verdict import verdict
 from ditto.jobs.experiment import Experiment
-from ditto.metrics.measures import verdict
 from ditto.report.model_card import write_model_card
 from ditto.storage import Json
 

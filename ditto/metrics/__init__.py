@@ -1,1 +1,1 @@
-"""Measures of repetition, quality and harm."""
+"""Measures of texts that exist already. Needs no model and no torch."""

@@ -8,9 +8,27 @@ import numpy as np
 
 from ditto.errors import DittoError
 from ditto.metrics.intervals import Estimate, flatten, mean, proportion
+from ditto.metrics.measure import Measure
 from ditto.metrics.repetition import diversity, text_rates
 from ditto.storage import Json
 from ditto.text.loops import find_loop
+
+TEXT_MEASURES = {
+    "loop_rate": Measure("Loop rate", "repetition", "higher", 0.05),
+    "rep_2": Measure("Rep-2", "repetition", "higher"),
+    "rep_3": Measure("Rep-3", "repetition", "higher"),
+    "rep_4": Measure("Rep-4", "repetition", "higher", 0.05),
+    "rep_sen": Measure("Rep-Sen", "repetition", "higher"),
+    "diversity": Measure("Diversity", "repetition", "lower"),
+    "consecutive_word": Measure("Consecutive words", "repetition", "higher"),
+    "consecutive_phrase": Measure("Consecutive phrases", "repetition", "higher"),
+    "consecutive_sentence": Measure("Consecutive sentences", "repetition", "higher"),
+    "near_repeat": Measure("Near-repeats", "repetition", "higher", 0.05),
+    "rouge1": Measure("ROUGE-1", "quality", "lower", 0.02),
+    "rouge2": Measure("ROUGE-2", "quality", "lower", 0.02),
+    "rougeL": Measure("ROUGE-L", "quality", "lower"),
+    "rougeLsum": Measure("ROUGE-Lsum", "quality", "lower", 0.02),
+}
 
 
 def score(

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from ditto.evaluation.checklist import MEASURES
 from ditto.report import figures, tables
 from ditto.report.figures import Figures
-from ditto.report.tables import Table
+from ditto.report.table import Table, measures_table
 from ditto.storage import Json
 
 
@@ -29,7 +30,7 @@ def sections(results: Json) -> list[Section]:
             return [Section("Neurons", "", tables.neuron_tables(results), figures.neuron_figures(results))]
         case "probe":
             return _of_probe(results["probe"])
-    measures = tables.measures_table("Measures", {"Model": results, "Human": results["human"]})
+    measures = measures_table("Measures", MEASURES, {"Model": results, "Human": results["human"]})
     return [Section("Measures", "", [measures]), *_of_probe(results.get("probe"))]
 
 

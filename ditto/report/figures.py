@@ -8,19 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ditto.metrics.measures import MEASURES
+from ditto.evaluation.checklist import MEASURES
 from ditto.storage import Json
 
-RECIPE_CURVES = (
-    "mle_loss",
-    "ditto_loss",
-    "contrast_loss",
-    "relapse_loss",
-    "anchor_loss",
-    "copy_loss",
-    "ditto_pooled_ratio",
-)
-_RIVAL_CURVES = ("rival_loss", "ul_seq_loss")
 _CURVES = {"tp": "TP: mean probability", "ip": "IP: share above copy 0", "wr": "WR: share above it and first"}
 _MARKERS = "osD^v<>PX*h"
 
@@ -35,7 +25,8 @@ def png(figure: Figure) -> bytes:
 
 def training_figures(history: Sequence[Json]) -> Figures:
     figures: Figures = {}
-    for name in RECIPE_CURVES + _RIVAL_CURVES:
+    keys = dict.fromkeys(key for entry in history if "loss" in entry for key in entry)
+    for name in (key for key in keys if key.endswith(("_loss", "_pooled_ratio"))):
         if points := [(entry["step"], entry[name]) for entry in history if entry.get(name) is not None]:
             title = "Mean p over mean p*" if name == "ditto_pooled_ratio" else name.replace("_", " ")
             _axes(figures, title, "update", "").plot(*zip(*points, strict=True), marker=".")

@@ -1,41 +1,18 @@
-"""Results as tables of text, for the terminal, the HTML page and the model card alike."""
+"""The tables of each kind of result."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 
-from ditto.metrics.measures import MEASURES
+from ditto.evaluation.checklist import MEASURES
+from ditto.report.table import Table, measures_table, with_interval
 from ditto.storage import Json
 
 _COMPARED = ("mauve", "perplexity", "accuracy", "rep_4", "rep_sen", "loop_rate")
 _COMPARED_HARMS = ("near_repeat", "copy_quotation", "copy_structured", "surprise", "length")
 
 
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    flagged: set[str] = field(default_factory=set)  # the first cells of rows to draw attention to
-
-    def markdown(self) -> str:
-        rule = ["---", *["---:"] * (len(self.header) - 1)]
-        return "".join(f"| {' | '.join(cells)} |\n" for cells in (self.header, rule, *self.rows))
-
-
-def measures_table(title: str, columns: Mapping[str, Json | None], harms: Iterable[str] = ()) -> Table:
-    """A row per measure and a column per result, with 95% intervals in brackets."""
-    results = {name: result for name, result in columns.items() if result}
-    rows = [
-        [measure.label, *(_with_interval(result, name) for result in results.values())]
-        for name, measure in MEASURES.items()
-        if any(result.get(name) is not None for result in results.values())
-    ]
-    return Table(title, ["Measure", *results], rows, {MEASURES[name].label for name in harms})
-
-
 def before_after_table(results: Json) -> Table:
     columns = {"Before": results["before"], "After": results["after"], "Human": results["human"]}
-    return measures_table("Before and after", columns, results["verdict"]["harms"])
+    return measures_table("Before and after", MEASURES, columns, results["verdict"]["harms"])
 
 
 def comparison_table(methods: Mapping[str, Json]) -> Table:
@@ -45,7 +22,7 @@ def comparison_table(methods: Mapping[str, Json]) -> Table:
 
     def cell(result: Json, name: str) -> str:
         # Methods differ so little in ROUGE that the figure means nothing without its interval.
-        return _with_interval(result, name) if "rouge" in name else MEASURES[name].text(result.get(name))
+        return with_interval(result, name, MEASURES[name]) if "rouge" in name else MEASURES[name].text(result.get(name))
 
     rows = [
         [method, *(cell(result, name) for name in names), _minutes(result.get("seconds"))]
@@ -94,14 +71,6 @@ def neuron_change_table(change: Json, title: str) -> Table:
     }
     rows = [[label, f"{change[key]:.3f}"] for key, label in labels.items() if change[key] is not None]
     return Table(title, ["Measure", "Value"], rows)
-
-
-def _with_interval(result: Json, name: str) -> str:
-    text = MEASURES[name].text
-    if name == "mauve" and name in result:
-        return f"{text(result[name])} [±{text(result['mauve_spread'])}]"
-    bounds = result.get("intervals", {}).get(name)
-    return text(result.get(name)) + (f" [{text(bounds[0])}, {text(bounds[1])}]" if bounds else "")
 
 
 def _minutes(seconds: float | None) -> str:

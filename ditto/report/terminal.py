@@ -10,7 +10,7 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
-from ditto.report.tables import Table
+from ditto.report.table import Table
 from ditto.storage import Json
 
 _SHOWN_SAMPLES = 3

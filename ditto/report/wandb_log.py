@@ -6,9 +6,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from ditto.errors import require_extra
-from ditto.metrics.measures import MEASURES
+from ditto.evaluation.checklist import MEASURES
+from ditto.recipe.build import build_recipe
+from ditto.recipe.config import DittoConfig
+from ditto.recipe.stream import log_keys
 from ditto.report.contents import sampled, sections
-from ditto.report.figures import RECIPE_CURVES, Figures, png
+from ditto.report.figures import Figures, png
 from ditto.storage import Json
 
 STEP = "train/global_step"
@@ -50,7 +53,7 @@ def dashboard(entity: str, project: str) -> Any:
     from wandb_workspaces import workspaces
     from wandb_workspaces.reports import v2 as panels
 
-    losses = (*RECIPE_CURVES, "skipped_rows")
+    losses = (*log_keys(build_recipe(DittoConfig())), "skipped_rows")
     curves: dict[str, list[str]] = {"training": [f"train/{name}" for name in losses]}
     for name, measure in MEASURES.items():
         curves.setdefault(measure.section, []).append(f"{measure.section}/{name}")

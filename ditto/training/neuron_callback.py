@@ -9,11 +9,11 @@ from typing import Any
 from transformers import TrainerCallback
 
 from ditto import storage
-from ditto.analysis.looping_texts import Found
-from ditto.analysis.neuron_study import NeuronConfig, NeuronStudy, compare_neurons
 from ditto.data.examples import examples_of_texts
 from ditto.metrics.scoring import scalars
 from ditto.models.structure import base_of, is_seq2seq, position_limit
+from ditto.neurons.looping_texts import Found
+from ditto.neurons.study import NeuronConfig, NeuronStudy, compare_neurons
 from ditto.storage import Json
 from ditto.training.tokenizer import require_tokenizer
 from ditto.training.undisturbed import random_state_kept

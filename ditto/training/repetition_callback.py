@@ -12,12 +12,12 @@ from ditto import ranks
 from ditto.data.examples import Example, examples_in_batch, examples_of_texts
 from ditto.data.vocabulary import Vocabulary
 from ditto.errors import DittoError
-from ditto.metrics.evaluation import Evaluator
-from ditto.metrics.evaluation_config import EvaluationConfig
-from ditto.metrics.measures import harms
+from ditto.evaluation.config import EvaluationConfig
+from ditto.evaluation.evaluator import Evaluator
+from ditto.evaluation.verdict import harms
+from ditto.generation.own_text import sample_own_text
 from ditto.metrics.scoring import scalars
-from ditto.models.original import Original
-from ditto.models.own_text import sample_own_text
+from ditto.models.reference import ReferenceModel
 from ditto.models.structure import base_of, end_ids, is_seq2seq, position_limit
 from ditto.storage import Json
 from ditto.training.tokenizer import require_tokenizer
@@ -51,12 +51,12 @@ class RepetitionCallback(TrainerCallback):
         self.result: Json | None = None
         self._texts, self._config, self._every = texts, config or EvaluationConfig(), every
         self._evaluator: Evaluator | None = None
-        self._original: Original | None = None
+        self._original: ReferenceModel | None = None
         self._baseline: Json | None = None
         self._measured_step: int | None = None
 
     @classmethod
-    def sharing(cls, evaluator: Evaluator, original: Original | None) -> "RepetitionCallback":
+    def sharing(cls, evaluator: Evaluator, original: ReferenceModel | None) -> "RepetitionCallback":
         """For a caller that has both already, which spares a second copy of the model."""
         callback = cls(config=evaluator.config)
         callback._evaluator, callback._original = evaluator, original
@@ -65,7 +65,7 @@ class RepetitionCallback(TrainerCallback):
     def on_init_end(self, args: Any, state: Any, control: Any, **context: Any) -> None:
         # Before a resume can load later weights.
         with random_state_kept():
-            self._original = self._original or Original(context["model"])
+            self._original = self._original or ReferenceModel(context["model"])
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **context: Any) -> None:
         self.on_init_end(args, state, control, **context)
@@ -110,7 +110,7 @@ class RepetitionCallback(TrainerCallback):
         return scalars(self.result)
 
     def _evaluate(self, args: Any, context: Json) -> Json:
-        self._original = self._original or Original(context["model"])
+        self._original = self._original or ReferenceModel(context["model"])
         with self._original() as original:
             self._evaluator = self._evaluator or self._make_evaluator(original, args.seed, context)
             self._baseline = self._baseline or self._evaluator.measure(original)

@@ -1,7 +1,7 @@
 """What the three trainers share: choosing each update's rows, and scaling their losses."""
 
-from collections import Counter
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,18 +10,24 @@ from torch import Tensor, nn
 from transformers import Trainer, TrainerState
 
 from ditto import ranks
-from ditto.data.examples import NO_COPY, Row
+from ditto.data.examples import Row
 from ditto.errors import DittoError
 from ditto.models.layers import fuse_activations
 from ditto.models.logprobs import Batch, batch_of_labels
-from ditto.models.original import Original
-from ditto.models.structure import base_of, pad_id
+from ditto.models.reference import ReferenceModel
+from ditto.models.structure import as_ids, base_of, configured, pad_id
+from ditto.recipe.build import build_recipe
+from ditto.recipe.config import DittoConfig
+from ditto.recipe.running_means import RunningMeans
+from ditto.recipe.stream import Memory, Stream, Update, needs_reference
+from ditto.recipe.stream_loss import StreamLoss
+from ditto.recipe.terms.cross_entropy import CrossEntropy
 from ditto.training import preflight
-from ditto.training.config import DittoConfig
-from ditto.training.losses import Losses
-from ditto.training.planner import Plan, Planner
-from ditto.training.tally import Tally
+from ditto.training.planner import Planner, rows_of
+from ditto.training.saved_state import load_state, save_state
 from ditto.training.tokenizer import find_tokenizer, require_tokenizer
+
+logger = logging.getLogger(__name__)
 
 _WORK_KEY = "ditto_work"
 _STATE_KEY = "ditto"
@@ -31,11 +37,11 @@ _Base = Trainer if TYPE_CHECKING else object
 
 @dataclass
 class _Work:
-    """A micro-batch's rows, with the number of tokens of each kind in the whole update on all ranks."""
+    """One stream's part of a micro-batch. `total_tokens` is its denominator: of the whole update, on all ranks."""
 
-    plan: Plan
-    data: Batch
-    counts: Counter[str]
+    stream: Stream
+    rows: Sequence[Row] | Batch
+    total_tokens: int
 
 
 class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
@@ -55,11 +61,16 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
         self._ditto_tokenizer = look_up(self.model, self.processing_class, self.data_collator)
         if self._ditto_tokenizer is not None:
             preflight.check_end_tokens(self.model, self._ditto_tokenizer)
-        self._tally = Tally()
+        self._recipe = self.build_recipe(self.ditto_config)
+        self._means = RunningMeans()
         self._planner: Planner | None = None
         self._planned_run: TrainerState | None = None
         # Taken now, since resuming loads later weights into the model.
         self._adopt(self.model)
+
+    def build_recipe(self, config: DittoConfig) -> list[Stream]:
+        """A subclass can try out other streams here."""
+        return build_recipe(config)
 
     def call_model_init(self, trial: Any = None) -> nn.Module:
         model: nn.Module = super().call_model_init(trial)
@@ -77,11 +88,9 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
             raise DittoError(f"The batches have no {' or '.join(sorted(missing))}. Use a collator that makes them.")
         if self._planned_run is not self.state:
             self._begin_run(batches)
-        plans = self._planner.plan(batches, self.state.global_step) if self._planner else [Plan(True) for _ in batches]
-        data = [batch_of_labels(self.model, batch, trim=self.ditto_config.penalises) for batch in batches]
-        counts = sum(ranks.gather(sum(map(self._count_tokens, plans, data), Counter[str]())), Counter[str]())
-        work = (_Work(plan, batch, counts) for plan, batch in zip(plans, data, strict=True))
-        return [{**batch, _WORK_KEY: item} for batch, item in zip(batches, work, strict=True)], None
+        update = self._planner.begin_update(batches, self.state.global_step) if self._planner else None
+        streams = [self._work_of(stream, batches, update) for stream in self._streams_of_this_update()]
+        return [{**batch, _WORK_KEY: work} for batch, *work in zip(batches, *streams, strict=True)], None
 
     def compute_loss(
         self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
@@ -90,25 +99,10 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
             return super().compute_loss(
                 model, inputs, return_outputs=return_outputs, num_items_in_batch=num_items_in_batch
             )
-        work, losses = inputs[_WORK_KEY], Losses(self.ditto_config, self.ditto_original, self._tally)
-        plan, terms = work.plan, []
-
-        def scaled(total: Tensor, kind: str) -> Tensor:
-            # The engines average gradients over the ranks, and the counts span the ranks already.
-            return total * (ranks.world_size() / max(work.counts[kind], 1))
-
-        if plan.learns_data:
-            own = self._has_own_data_loss()
-            total = self._own_data_loss(model, inputs, work.data) if own else losses.on_data(model, work.data)
-            terms.append(self.ditto_config.data_weight * scaled(total, "data"))
-        # Every rank must call a wrapped model equally often, so one with no rows runs a row with no loss.
-        for kind, rows, loss_of in (
-            ("copy", plan.copy_rows, losses.on_copy_rows),
-            ("penalty", plan.penalty_rows, losses.on_penalty_rows),
-        ):
-            if rows or (rows is not None and (ranks.world_size() > 1 or not terms)):
-                terms.append(scaled(loss_of(model, rows or [Row([pad_id(model)] * 2, start=2)]), kind))
-        loss = torch.stack(terms).sum()
+        has_rows = [work for work in inputs[_WORK_KEY] if work.rows]
+        # Every rank must call a wrapped model equally often, so there a stream runs even with no rows.
+        running = has_rows if has_rows and ranks.world_size() == 1 else inputs[_WORK_KEY]
+        loss = torch.stack([self._scaled_loss(model, inputs, work) for work in running]).sum()
         if ranks.any_rank(not torch.isfinite(loss), loss.device):
             raise FloatingPointError(
                 f"The loss is not finite at update {self.state.global_step + 1}, so training stopped. "
@@ -118,15 +112,15 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         if "loss" in logs or "train_loss" in logs:
-            logs.update(self._tally.drain())
+            logs.update(self._means.drain())
             if self._planner:
-                logs["skipped_rows"] = self._planner.skipped_rows
+                logs.update({"skipped_rows": 0, **self._planner.memory.counts})
         super().log(logs, *args, **kwargs)
 
     def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
         # Inside the trainer's state, so that it is saved with it or not at all.
         if self._planner:
-            self.state.stateful_callbacks[_STATE_KEY] = self._planner.saved()
+            self.state.stateful_callbacks[_STATE_KEY] = save_state(self.ditto_config, self._planner.memory)
         super()._save_checkpoint(*args, **kwargs)
 
     def _issue_warnings_after_load(self, load_result: Any) -> None:
@@ -137,31 +131,53 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
 
     def _adopt(self, model: nn.Module) -> None:
         fuse_activations(model)
-        self.ditto_original = Original(model) if self.ditto_config.needs_original else None
+        self.ditto_reference = ReferenceModel(model) if needs_reference(self._recipe) else None
 
     def _begin_run(self, batches: list[Any]) -> None:
         self._planned_run = self.state
         if self._ditto_tokenizer is not None and ranks.is_main():
             preflight.check_first_batches(self.model, self._ditto_tokenizer, batches)
-        if self.ditto_config.penalises:
-            saved = self.state.stateful_callbacks.get(_STATE_KEY)
-            self._planner = Planner(self.model, self._ditto_tokenizer, self.ditto_config, self.args.seed, saved)
+        memory = Memory()
+        if saved := self.state.stateful_callbacks.get(_STATE_KEY):
+            config, memory = load_state(saved, self.ditto_config)
+            if config != self.ditto_config and ranks.is_main():
+                logger.warning("The checkpoint began with other defaults than today's, and goes on with those.")
+            self.ditto_config, self._recipe = config, self.build_recipe(config)
+        if any(stream.sources for stream in self._recipe):
+            self._planner = Planner(self.model, self._ditto_tokenizer, self.args.seed, memory)
 
-    def _count_tokens(self, plan: Plan, data: Batch) -> Counter[str]:
-        penalty_rows = plan.penalty_rows or []
-        # The paper averages over the repeats. With mined rows the average is over all tokens, so that the penalty
-        # fades as the loops do.
-        if self.ditto_config.mined_share:
-            penalty = sum(len(row.tokens) - row.start for row in penalty_rows)
+    def _streams_of_this_update(self) -> list[Stream]:
+        step, config = self.state.global_step, self.ditto_config
+        is_penalty_update = config.penalty_updates(step + 1) > config.penalty_updates(step)
+        return [stream for stream in self._recipe if stream.takes_part(is_penalty_update)]
+
+    def _work_of(self, stream: Stream, batches: list[Any], update: Update | None) -> list[_Work]:
+        """The stream's part of each micro-batch."""
+        parts: Sequence[Sequence[Row] | Batch]
+        if update and stream.sources:
+            parts = rows = rows_of(stream, update)
+            tokens = sum(map(stream.count_tokens, rows))
         else:
-            penalty = sum(at != NO_COPY for row in penalty_rows for at in row.previous)
-        copy = sum(len(row.tokens) - row.start for row in plan.copy_rows or [])
-        return Counter(data=int(data.scored.sum()), penalty=penalty, copy=copy)
+            parts = data = [batch_of_labels(self.model, batch, trim=update is not None) for batch in batches]
+            tokens = sum(int(batch.scored.sum()) for batch in data)
+        total_tokens = sum(ranks.gather(tokens))
+        return [_Work(stream, part, total_tokens) for part in parts]
+
+    def _scaled_loss(self, model: nn.Module, inputs: dict[str, Any], work: _Work) -> Tensor:
+        """The micro-batch's part of the stream's mean loss, as a scalar."""
+        term, *other_terms = work.stream.terms
+        is_plain_mle = isinstance(term, CrossEntropy) and not other_terms
+        if isinstance(work.rows, Batch) and is_plain_mle and self._has_own_data_loss():
+            total = term.weight * self._own_data_loss(model, inputs, work.rows)
+        else:
+            stream_loss = StreamLoss(self.ditto_reference, as_ids(configured(model, "eos_token_id")), self._means)
+            total = stream_loss(model, work.stream, work.rows or [Row([pad_id(model)] * 2, start=2)])
+        # The engines average gradients over the ranks, and the count spans the ranks already.
+        return total * (ranks.world_size() / max(work.total_tokens, 1))
 
     def _has_own_data_loss(self) -> bool:
         """Whether the user's settings ask for more than plain MLE on their data."""
-        config = self.ditto_config
-        return (config.learn_data and config.method == "ditto") and bool(
+        return bool(
             self.label_smoother
             or self.compute_loss_func
             or getattr(self.args, "loss_type", "nll") != "nll"
@@ -179,5 +195,5 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
         if self.compute_loss_func and self.args.average_tokens_across_devices:
             mean = mean / ranks.world_size()
         total: Tensor = mean * mine
-        self._tally.add("mle_loss", total, count=mine)
+        self._means.add("mle_loss", total, count=mine)
         return total

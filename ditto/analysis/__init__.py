@@ -1,1 +1,0 @@
-"""Why a model loops: self-reinforcement, neurons and heads."""

@@ -1,0 +1,51 @@
+"""Perplexity and next-token accuracy on held-out text."""
+
+from collections.abc import Sequence
+from itertools import compress
+
+from torch import nn
+
+from ditto.data.examples import Example, Row
+from ditto.evaluation.check import Check
+from ditto.evaluation.trial import Trial
+from ditto.metrics.intervals import Estimate, flatten, pooled_mean
+from ditto.metrics.measure import Measure
+from ditto.models.logprobs import first_predicted, score_rows
+from ditto.storage import Json
+
+
+def perplexity(model: nn.Module, examples: Sequence[Example]) -> dict[str, Estimate | None]:
+    """Overall, and apart for the tokens that complete an earlier bigram and for those that are new."""
+    usable = [example for example in examples if any(example.learned[first_predicted(model) :])]
+    rows = [Row(e.tokens, e.learned.index(True, first_predicted(model)), e.source) for e in usable]
+    losses: dict[str, list[list[float]]] = {"perplexity": [], "perplexity_repeated": [], "perplexity_new": []}
+    hits = []
+    for example, row, scores in zip(usable, rows, score_rows(model, rows, "Perplexity"), strict=True):
+        learned = example.learned[row.start :]
+        tokens = list(compress(zip(scores.logprobs, row.repeats_a_bigram(), strict=True), learned))
+        losses["perplexity"].append([-logprob for logprob, _ in tokens])
+        losses["perplexity_repeated"].append([-logprob for logprob, repeats in tokens if repeats])
+        losses["perplexity_new"].append([-logprob for logprob, repeats in tokens if not repeats])
+        hits.append(list(compress(scores.correct, learned)))
+    means = {name: pooled_mean(groups) for name, groups in losses.items()}
+    return {
+        **{name: mean.exponential() if mean else None for name, mean in means.items()},
+        "accuracy": pooled_mean(hits),
+    }
+
+
+def _run(trial: Trial) -> Json:
+    return flatten(perplexity(trial.model, trial.examples[: trial.config.perplexity_rows]))
+
+
+CHECK = Check(
+    {
+        "perplexity": Measure("Perplexity", "quality", "higher", 0.10, relative=True, digits=1),
+        "perplexity_repeated": Measure(
+            "Perplexity, repeated tokens", "quality", "higher", 0.50, relative=True, digits=2
+        ),
+        "perplexity_new": Measure("Perplexity, new tokens", "quality", "higher", 0.10, relative=True, digits=1),
+        "accuracy": Measure("Accuracy", "quality", "lower", 0.03),
+    },
+    _run,
+)

@@ -1,0 +1,1 @@
+"""Files, folders and hub data sets, read as documents. Needs no torch."""

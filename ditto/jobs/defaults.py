@@ -1,0 +1,103 @@
+"""Every default that the commands add to those of the settings classes.
+
+Defaults come in editions, and a run records its own. It resumes under that edition, and so does any run that is given
+its config.yaml. To change a default, name a new edition, and keep the old value for the old ones.
+"""
+
+from dataclasses import replace
+
+import torch
+
+from ditto.data.corpus import DataConfig
+from ditto.errors import DittoError
+from ditto.evaluation.config import EvaluationConfig
+from ditto.jobs.given import Given
+from ditto.jobs.run_config import RunConfig, RunOptions
+from ditto.models.loading import Checkpoint, fast_precision
+from ditto.models.structure import position_limit
+from ditto.neurons.study import NeuronConfig
+from ditto.recipe.config import DittoConfig
+from ditto.recipe.released import as_released
+from ditto.storage import Json
+
+FIRST_EDITION, TODAYS_EDITION = "v0.1", "v0.2"
+
+_UPDATES = 100
+_LEARNING_RATE, _LORA_LEARNING_RATE = 1.5e-4, 1e-3
+_WARM_UP = 5
+_TUNED_WIDTH, _TUNED_WEIGHT_SIZE = 768, 0.125
+
+
+def edition_of(*jobs: Json | None) -> str:
+    """That of the first recorded job, if there is one. The first release recorded none."""
+    edition = next((job.get("defaults", FIRST_EDITION) for job in jobs if job is not None), TODAYS_EDITION)
+    if edition not in (FIRST_EDITION, TODAYS_EDITION):
+        raise DittoError(f"The run has the defaults of ditto {edition}. Upgrade ditto.")
+    return str(edition)
+
+
+def resolve(given: Given, model: Checkpoint, has_data: bool, edition: str = TODAYS_EDITION) -> RunConfig:
+    """All settings but the learning rate, for which `default_learning_rate` has to load the weights."""
+    return RunConfig(
+        ditto=resolve_recipe(given, has_data, edition),
+        training=_resolve_training(given.sections["training"]),
+        data=_resolve_data(given.sections["data"], model),
+        evaluation=resolve_evaluation(given.sections["evaluation"], model, edition),
+        neurons=NeuronConfig(**given.sections["neurons"]),
+        loading=model.options,
+        run=RunOptions(**given.sections["run"]),
+    )
+
+
+def resolve_recipe(given: Given, has_data: bool, edition: str = TODAYS_EDITION) -> DittoConfig:
+    is_first_edition, changes = edition == FIRST_EDITION, given.sections["ditto"]
+    preset = DittoConfig.preset("v0.1" if is_first_edition and given.preset == "default" else given.preset)
+    recipe = replace(preset if has_data else preset.without_data(), **changes)
+    return as_released(recipe) if is_first_edition else recipe
+
+
+def resolve_evaluation(given: Json, model: Checkpoint, edition: str = TODAYS_EDITION) -> EvaluationConfig:
+    """Default lengths shrink to fit a short model. Lengths that the user chose must fit as they are."""
+    config, default, limit = EvaluationConfig(**given), EvaluationConfig(), position_limit(model.config)
+    is_default = config.prefix_tokens == default.prefix_tokens and config.new_tokens == default.new_tokens
+    if is_default and limit < config.row_length:
+        config = replace(config, prefix_tokens=limit // 3, new_tokens=limit - limit // 3)
+    model.check_length(config.new_tokens if model.seq2seq else config.row_length, "prefix_tokens plus new_tokens")
+    return config
+
+
+def _resolve_data(given: Json, model: Checkpoint) -> DataConfig:
+    config = DataConfig(**given)
+    if config.max_length == DataConfig.max_length:
+        config = replace(config, max_length=min(config.max_length, position_limit(model.config)))
+    model.check_length(config.max_length, "max_length")
+    return config
+
+
+def _resolve_training(given: Json) -> Json:
+    if "output_dir" in given:
+        raise DittoError("Name the output folder with --out, and not with output_dir.")
+    defaults: Json = {
+        "per_device_train_batch_size": 2,
+        "adam_beta2": 0.99,
+        "warmup_steps": 0 if given.get("max_steps") in range(1, 2 * _WARM_UP) else _WARM_UP,
+        "logging_steps": 10,
+        "save_total_limit": 2,
+        "seed": 42,
+    }
+    if "num_train_epochs" not in given:
+        defaults["max_steps"] = _UPDATES
+    if given.get("use_cpu") or not torch.accelerator.is_available():
+        # Without use_cpu, a launch on several CPU processes silently runs each on its own.
+        defaults |= {"use_cpu": True, "dataloader_pin_memory": False}
+    elif (precision := fast_precision()) and not given.keys() & {"bf16", "fp16"}:
+        defaults[precision] = True
+    return {**defaults, **given}
+
+
+def default_learning_rate(model: Checkpoint, lora: bool) -> float:
+    """Adam moves each weight by about the rate, which is a larger change to small weights and to a wide layer."""
+    width = getattr(model.config.get_text_config(), "hidden_size", _TUNED_WIDTH)
+    scale = min(_TUNED_WIDTH / width, 1) * min(model.weight_size() / _TUNED_WEIGHT_SIZE, 1)
+    # Rounded, so that another machine resumes with the same number.
+    return _LORA_LEARNING_RATE if lora else float(f"{_LEARNING_RATE * scale:.2g}")

@@ -1,0 +1,1 @@
+"""Which neurons and attention heads drive a loop."""

@@ -1,1 +1,0 @@
-"""One loss a file: tensors in, tensor out."""

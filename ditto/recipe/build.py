@@ -1,0 +1,69 @@
+"""From settings to a recipe. This is the only place that knows which rows meet which losses."""
+
+from typing import Literal
+
+from ditto.recipe.config import DittoConfig
+from ditto.recipe.sources.mined_repeats import MinedRepeats
+from ditto.recipe.sources.pseudo_repetition import PseudoRepetition
+from ditto.recipe.sources.right_repeats import RightRepeats
+from ditto.recipe.stream import RowSource, Stream
+from ditto.recipe.term import LossTerm
+from ditto.recipe.terms.averse_kl import AverseKL
+from ditto.recipe.terms.cross_entropy import CopyCrossEntropy, CrossEntropy
+from ditto.recipe.terms.ditto import Ditto
+from ditto.recipe.terms.kl import KL
+from ditto.recipe.terms.ranking import Contrast, Relapse
+from ditto.recipe.terms.scalegrad import ScaleGrad
+from ditto.recipe.terms.unlikelihood import SequenceUnlikelihood, TokenUnlikelihood
+
+
+def build_recipe(config: DittoConfig) -> list[Stream]:
+    """The streams whose losses are summed in an update, in the order in which they run."""
+    with_the_data: Literal["all", "plain"] = "all" if config.combine else "plain"
+    recipe = [Stream([], [_data_term(config)], updates=with_the_data)]
+    if not config.penalises:
+        return recipe
+    if config.copy_share:
+        terms = [CopyCrossEntropy(config.copy_weight), *_weighted(KL(config.anchor))]
+        recipe.append(Stream([RightRepeats(config.copy_share, config.copy_length)], terms, updates=with_the_data))
+    return [*recipe, _penalty_stream(config)]
+
+
+def _data_term(config: DittoConfig) -> LossTerm:
+    weight = config.data_weight
+    by_method = {
+        "ditto": CrossEntropy(weight),
+        "ul_token": TokenUnlikelihood(weight, config.ul_alpha),
+        "ul_token_seq": TokenUnlikelihood(weight, config.ul_alpha),
+        "scalegrad": ScaleGrad(weight, config.scalegrad_gamma),
+    }
+    return by_method[config.method] if config.learn_data else KL(weight)
+
+
+def _penalty_stream(config: DittoConfig) -> Stream:
+    is_ul_seq = config.method == "ul_token_seq"
+    sources: list[RowSource] = []
+    if config.pseudo_share:
+        sources.append(PseudoRepetition(config.pseudo_share, config.units, config.row_length, config.free_repeats))
+    if config.mined_share:
+        sources.append(
+            MinedRepeats(
+                share=config.mined_share,
+                every=config.mine_every,
+                prefixes=config.mined_prefix,
+                new_tokens=config.mined_tokens,
+                ngram=config.ngram,
+                near_repeats=config.near_repeats,
+                steer=config.steer,
+                as_ul_seq=is_ul_seq,
+            )
+        )
+    weight = config.penalty_weight
+    penalty = SequenceUnlikelihood(weight) if is_ul_seq else Ditto(weight, config.decay, config.variant)
+    others = _weighted(Contrast(config.contrast), Relapse(config.relapse), AverseKL(config.anchor, config.aversion))
+    return Stream(sources, [penalty, *others], "tokens" if config.mined_share else "repeats", updates="penalty")
+
+
+def _weighted(*terms: LossTerm) -> list[LossTerm]:
+    """A term of weight 0 is left out, and with it what it would cost."""
+    return [term for term in terms if term.weight]

@@ -1,0 +1,101 @@
+"""What DittoTrainer trains on, besides the user's data."""
+
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any, Literal
+
+from ditto.errors import DittoError, suggest
+from ditto.options import Options, option
+from ditto.recipe.presets import PRESETS
+
+
+@dataclass(frozen=True, kw_only=True)
+class DittoConfig(Options):
+    """`DittoConfig()` is our recipe and `DittoConfig.paper()` the published one. docs/method.md explains each part.
+
+    A share counts rows per example in the update's batch.
+    """
+
+    decay: float = option(0.5, "λ: a repeat should be this many times as likely as one copy earlier.", low=0, high=1)
+    mix: float = option(1.0, "The share of updates that penalise repeats; 0 is plain MLE.", low=0, high=1)
+    variant: Literal["abs", "clip", "mse"] = option("clip", "abs is the paper's loss; clip only pushes down.")
+    penalty_weight: float = option(2.0, "The weight of the DITTO loss on repeats.", low=0)
+    contrast: float = option(6.0, "The weight of the loss that ranks a first repeat below the best other token.", low=0)
+    relapse: float = option(2.0, "The weight of its stronger form, for a repeat of a repeat.", low=0)
+    combine: bool = option(True, "Learn the data in the penalty updates too, by summing the losses.")
+
+    pseudo_share: float = option(0.15, "The share of examples that become pseudo-repetitive rows.", low=0, high=1)
+    units: tuple[Literal["sentence", "phrase", "word", "line"], ...] = option(
+        ("sentence", "phrase", "word", "line"), "What those rows repeat."
+    )
+    free_repeats: int = option(1, "How many repeats in those rows carry no loss.", low=0)
+    row_length: int | None = option(48, "Tokens in those rows after any prompt. null: as long as the example.", low=2)
+
+    mined_share: float = option(1.0, "The share of rows mined from the model's own greedy text.", low=0)
+    mine_every: int = option(16, "Penalty updates between renewals of the mined rows.", low=1)
+    mined_prefix: tuple[int, ...] = option((8, 16, 32, 48), "Prompt lengths; each renewal draws one.", low=1)
+    mined_tokens: int = option(96, "Tokens generated for each mined row.", low=2)
+    ngram: int = option(3, "A mined token is a repeat if it completes an earlier n-gram of this size.", low=2)
+    near_repeats: bool = option(True, "Also count repeats in which a number or one token has changed.")
+    steer: float = option(0.6, "How often mining steps around a repeat, to find the start of another.", low=0, high=1)
+
+    copy_share: float = option(0.5, "The share of rows in which repeating is right.", low=0)
+    copy_weight: float = option(3.0, "The weight of the loss on those rows.", low=0)
+    copy_length: int = option(128, "The most tokens in such a row.", low=8)
+
+    anchor: float = option(1.5, "The weight of the KL divergence from the reference model.", low=0)
+    aversion: float = option(
+        4.5, "On mined rows the anchor's logit for a token written c times is lowered by this times √c.", low=0
+    )
+    learn_data: bool = option(True, "Learn the data. If off, the loss on it is the KL from the reference model.")
+    data_weight: float = option(1.0, "Weight of the data loss: cross-entropy, or KL if learn_data is off.", low=0)
+
+    method: Literal["ditto", "ul_token", "ul_token_seq", "scalegrad"] = option("ditto", "The loss: ours or a rival's.")
+    ul_alpha: float = option(1.0, "The weight of token-level unlikelihood.", low=0)
+    scalegrad_gamma: float = option(0.2, "ScaleGrad's γ.", low=1e-6, high=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.units or not self.mined_prefix:
+            raise DittoError("units and mined_prefix need an entry each. To switch rows off, set their share to 0.")
+        if not self.learn_data and not self.data_weight:
+            raise DittoError("With learn_data off, nothing else holds the model in place. Set data_weight above 0.")
+        if self.penalises and not (self.pseudo_share or self.mined_share):
+            raise DittoError("pseudo_share and mined_share are both 0, so nothing is penalised. For MLE, set mix=0.")
+
+    @classmethod
+    def paper(cls, **changes: Any) -> "DittoConfig":
+        """Xu et al. 2022: full rows of one repeated sentence in every other update, and nothing else."""
+        return cls.preset("paper", **changes)
+
+    @classmethod
+    def preset(cls, name: str, **changes: Any) -> "DittoConfig":
+        """One of default, v0.1, paper, mle, ul_token, ul_token_seq and scalegrad. Only the default ever changes."""
+        presets = {"default": {}, **PRESETS}
+        if name not in presets:
+            raise DittoError(f"Unknown preset {name!r}. {suggest(name, presets)}")
+        return cls(**presets[name] | changes)
+
+    def without_data(self) -> "DittoConfig":
+        """A model's own samples can teach it only their noise, so a recipe with an anchor is held to the original."""
+        if not (self.penalises and self.anchor):
+            return self
+        # No data wins perplexity back, so weight moves from what touches all text to what touches only loops.
+        return replace(self, learn_data=False, data_weight=6.0, aversion=3.5, relapse=7.0)
+
+    @property
+    def penalises(self) -> bool:
+        """Whether any update trains on rows of ditto's own. The token-level rivals have none."""
+        return self.mix > 0 and self.method in ("ditto", "ul_token_seq")
+
+    @property
+    def needs_original(self) -> bool:
+        """Whether the recipe keeps a reference model."""
+        from ditto.recipe.build import build_recipe  # imports torch, and this module
+        from ditto.recipe.stream import needs_reference
+
+        return needs_reference(build_recipe(self))
+
+    def penalty_updates(self, steps: int) -> int:
+        """How many of the first `steps` updates penalise. They are spread evenly."""
+        return int(steps * Fraction(self.mix).limit_denominator(10_000)) if self.penalises else 0

@@ -1,0 +1,73 @@
+"""The named recipes. Each spells out every setting and reads no default, so a new default changes none of them."""
+
+from typing import Any
+
+# Plain MLE: every part is off.
+_NO_PARTS: dict[str, Any] = {
+    "method": "ditto",
+    "mix": 0.0,
+    "combine": False,
+    "learn_data": True,
+    "data_weight": 1.0,
+    "mined_share": 0.0,
+    "copy_share": 0.0,
+    "contrast": 0.0,
+    "relapse": 0.0,
+    "anchor": 0.0,
+}
+# What a part is like once a preset, or a change to one, switches it on. The first seven are those of Xu et al.
+_SHAPE_OF_PARTS: dict[str, Any] = {
+    "decay": 0.5,
+    "variant": "abs",
+    "penalty_weight": 1.0,
+    "pseudo_share": 1.0,
+    "units": ("sentence",),
+    "free_repeats": 0,
+    "row_length": None,
+    "mine_every": 16,
+    "mined_prefix": (8, 16, 32, 48),
+    "mined_tokens": 96,
+    "ngram": 3,
+    "near_repeats": True,
+    "steer": 0.6,
+    "copy_weight": 3.0,
+    "copy_length": 128,
+    "aversion": 4.5,
+    "ul_alpha": 1.0,
+    "scalegrad_gamma": 0.2,
+}
+_PARTS: dict[str, dict[str, Any]] = {
+    "v0.1": {
+        "mix": 1.0,
+        "combine": True,
+        "variant": "clip",
+        "penalty_weight": 2.0,
+        "contrast": 6.0,
+        "relapse": 2.0,
+        "pseudo_share": 0.15,
+        "units": ("sentence", "phrase", "word", "line"),
+        "free_repeats": 1,
+        "row_length": 48,
+        "mined_share": 1.0,
+        "copy_share": 0.5,
+        "anchor": 1.5,
+    },
+    "paper": {"mix": 0.5},
+    "mle": {},
+    "ul_token": {"method": "ul_token"},
+    "ul_token_seq": {
+        "method": "ul_token_seq",
+        "mix": 0.5,
+        "pseudo_share": 0.0,
+        "mined_share": 1.0,
+        "mine_every": 1,
+        "mined_prefix": (50,),
+        "mined_tokens": 100,
+        "ngram": 4,
+        "near_repeats": False,
+        "steer": 0.0,
+    },
+    "scalegrad": {"method": "scalegrad"},
+}
+
+PRESETS = {name: _NO_PARTS | _SHAPE_OF_PARTS | parts for name, parts in _PARTS.items()}

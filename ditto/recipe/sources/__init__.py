@@ -1,0 +1,1 @@
+"""One kind of training row a file."""

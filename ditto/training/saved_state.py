@@ -1,0 +1,46 @@
+"""What a trainer's checkpoint holds of ditto: the recipe's settings, and its sources' memory."""
+
+import json
+from collections import Counter
+from dataclasses import asdict
+
+from ditto.data.examples import Example, Row
+from ditto.errors import DittoError
+from ditto.recipe.config import DittoConfig
+from ditto.recipe.released import as_released
+from ditto.recipe.stream import Memory
+from ditto.storage import Json
+
+_VERSION = 2
+
+
+def save_state(config: DittoConfig, memory: Memory) -> str:
+    queues = {name: list(map(asdict, rows)) for name, rows in memory.queues.items()}
+    content = {"examples": list(map(asdict, memory.examples)), "queues": queues, "counts": memory.counts}
+    return json.dumps({"version": _VERSION, "config": asdict(config), **content})
+
+
+def load_state(saved: str, given: DittoConfig) -> tuple[DittoConfig, Memory]:
+    """The settings that the run began with, and its memory. `given` is what the resuming trainer was made with."""
+    content = json.loads(saved)
+    if content["version"] == 1:
+        content = _from_version_1(content, given)
+    if content["version"] != _VERSION:
+        raise DittoError(f"The checkpoint's ditto state has format version {content['version']}. Upgrade ditto.")
+    queues = {name: [Row(**row) for row in rows] for name, rows in content["queues"].items()}
+    memory = Memory([Example(**example) for example in content["examples"]], queues, Counter(content["counts"]))
+    # A setting that the program changes is the user's wish. One that it leaves alone keeps the run's default.
+    settings = asdict(given)
+    changed = {name: value for name, value in settings.items() if value != getattr(DittoConfig, name)}
+    return DittoConfig.preset("v0.1", **content["config"] | changed), memory
+
+
+def _from_version_1(content: Json, given: DittoConfig) -> Json:
+    """Version 1 has no settings, so they are read off the same program's as that release would have."""
+    return {
+        "version": 2,
+        "config": asdict(as_released(given)),
+        "examples": content["examples"],
+        "queues": {"mined": content["mined"]},
+        "counts": {"skipped_rows": content["skipped_rows"]},
+    }
