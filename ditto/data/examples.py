@@ -49,12 +49,18 @@ class Row:
 
 @dataclass(frozen=True)
 class Prompt:
-    """What a model is asked to continue, and what the data continues it with."""
+    """What a model is asked to continue, and what the data continues it with.
+
+    A local model reads `tokens`. A server reads `messages` and `tools`, or else `text`.
+    """
 
     tokens: list[int]
     source: list[int] | None = None
     reference: list[int] = field(default_factory=list)
     expects_end: bool = False  # an answer or a summary, which ought to stop
+    messages: tuple[dict[str, Any], ...] = ()
+    tools: tuple[dict[str, Any], ...] = ()
+    text: str = ""
 
 
 def examples_in_batch(batch: Mapping[str, Any], seq2seq: bool) -> Iterator[Example]:
