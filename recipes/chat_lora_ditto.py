@@ -1,6 +1,7 @@
 """accelerate launch recipes/chat_lora_ditto.py [--config FILE] [--model NAME] [--data SOURCE] [--out DIR]
 
 This is `ditto train` with a chat model's settings: its own template, loss on the answers only, and a merged LoRA.
+chat_sft_script.py beside it trains such a model in a script of its own.
 """
 
 from pathlib import Path

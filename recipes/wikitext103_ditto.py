@@ -2,23 +2,41 @@
 
 from pathlib import Path
 
+from transformers import DataCollatorForSeq2Seq
+
+from ditto import DittoConfig, DittoTrainer
 from ditto.cli.recipe import Setting, run_recipe
 from ditto.jobs.experiment import Experiment
-from ditto.recipe.config import DittoConfig
+from ditto.jobs.fitting import Stage
 from ditto.storage import Json
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 
 
+def make_trainer(stage: Stage) -> DittoTrainer:
+    """As for `Trainer`, with one more argument. The paper's method is `ditto_config=DittoConfig.paper()`."""
+    # GPT-2 has no pad token. This collator masks by position, so EOS can stand in for one and still be learned.
+    stage.tokenizer.pad_token = stage.tokenizer.pad_token or stage.tokenizer.eos_token
+    return DittoTrainer(
+        model=stage.model,
+        args=stage.args,
+        train_dataset=stage.train_dataset,
+        eval_dataset=stage.eval_dataset,
+        data_collator=DataCollatorForSeq2Seq(stage.tokenizer),
+        processing_class=stage.tokenizer,
+        ditto_config=stage.ditto_config,
+    )
+
+
 def recipe(experiment: Experiment) -> Json:
     """Open-ended generation as in Xu et al. 2022: an MLE stage, and then DITTO beside more MLE."""
     config, folder, mle = experiment.config, experiment.folder, DittoConfig.preset("mle")
-    base = experiment.mle_stage()
+    base = experiment.mle_stage(make_trainer)
 
     # Both go on from the same model, for the same number of updates.
     stages = {
-        "MLE": experiment.train("mle", mle, start=base),
-        "DITTO": experiment.train("ditto", config.ditto, start=base),
+        "MLE": experiment.train("mle", mle, start=base, make_trainer=make_trainer),
+        "DITTO": experiment.train("ditto", config.ditto, start=base, make_trainer=make_trainer),
     }
 
     methods = {}

@@ -295,3 +295,14 @@ def test_a_recipe_refuses_an_adapter_that_would_fit_no_saved_model(train, monkey
     with pytest.raises(SystemExit, match=r"^2$"):
         runpy.run_path(script, run_name="__main__")
     assert "Add --merge" in capsys.readouterr().err
+
+
+def test_the_script_to_copy(saved, tmp_path, monkeypatch, capsys):
+    turns = [[("user", tiny.prose(n, 1)), ("assistant", tiny.prose(-n, 3))] for n in range(12)]
+    chats = [{"messages": [{"role": role, "content": text} for role, text in chat]} for chat in turns]
+    (tmp_path / "chats.jsonl").write_text("\n".join(map(json.dumps, chats)))
+    argv = [ROOT / "recipes" / "chat_sft_script.py", saved / "chat", tmp_path / "chats.jsonl", tmp_path / "out"]
+    monkeypatch.setattr(sys, "argv", [*map(str, argv), "--max-steps", "2"])
+    runpy.run_path(sys.argv[0], run_name="__main__")
+    assert "of the answers loop" in capsys.readouterr().out
+    assert (tmp_path / "out" / "adapter_model.safetensors").exists()

@@ -18,7 +18,7 @@ from ditto.generation.own_text import sample_own_text
 from ditto.io.reading import Source
 from ditto.jobs.arguments import training_arguments
 from ditto.jobs.defaults import default_learning_rate, edition_of, resolve
-from ditto.jobs.fitting import fit
+from ditto.jobs.fitting import MakeTrainer, fit, usual_trainer
 from ditto.jobs.folder import check_folder, claimed, provenance, stored_config
 from ditto.jobs.given import Given
 from ditto.jobs.measuring import check_other_models, encoder_for, measure, source_for
@@ -64,7 +64,14 @@ class Experiment:
                 yield self
 
     def train(
-        self, name: str, ditto: DittoConfig, *, start: Path | None = None, checks: int = 0, **training: Any
+        self,
+        name: str,
+        ditto: DittoConfig,
+        *,
+        start: Path | None = None,
+        checks: int = 0,
+        make_trainer: MakeTrainer = usual_trainer,
+        **training: Any,
     ) -> Json:
         """Train the original, or the model in `start`, and save it in `folder / name`. Returns the stage's record."""
         config = replace(self.config, ditto=ditto)
@@ -78,21 +85,21 @@ class Experiment:
                 "perplexity_rows": config.run.validation_prompts,
             }
             validator = self._evaluator(self.corpus.validation, **quick)
-            return fit(self._checkpoint(start), self.corpus, validator, config, args, self.folder / name)
+            return fit(self._checkpoint(start), self.corpus, validator, config, args, self.folder / name, make_trainer)
 
         record = self._stage(f"{name}.training", work)
         if ranks.is_main():
             shutil.rmtree(checkpoints, ignore_errors=True)
         return record
 
-    def mle_stage(self) -> Path | None:
+    def mle_stage(self, make_trainer: MakeTrainer) -> Path | None:
         """The folder of the model after `mle_steps` of MLE; None, which stands for the original, if that is 0."""
         run = self.config.run
         if not run.mle_steps:
             return None
         if run.lora and not run.merge:
             raise DittoError("An adapter trained after the MLE stage would not fit the original model. Add --merge.")
-        self.train("base", DittoConfig.preset("mle"), max_steps=run.mle_steps)
+        self.train("base", DittoConfig.preset("mle"), make_trainer=make_trainer, max_steps=run.mle_steps)
         return self.folder / "base"
 
     def measure(self, name: str, model: Path | None = None, **evaluation: Any) -> Json:

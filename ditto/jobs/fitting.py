@@ -1,6 +1,8 @@
 """One stage of training, from a checkpoint to a plain model folder."""
 
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from ditto.jobs.run_config import RunConfig
 from ditto.models.layers import switch_off_dropout
 from ditto.models.loading import Checkpoint
 from ditto.models.structure import pad_id
+from ditto.recipe.config import DittoConfig
 from ditto.storage import Json
 from ditto.training.neuron_callback import RepetitionNeuronCallback
 from ditto.training.repetition_callback import RepetitionCallback
@@ -41,20 +44,48 @@ class _Candidates(TrainerCallback):
         control.should_save |= control.should_evaluate
 
 
+@dataclass(frozen=True)
+class Stage:
+    """What a stage's trainer is made of. The model is loaded, and has its adapter if the run asks for one."""
+
+    model: Any
+    tokenizer: Any
+    args: TrainingArguments
+    train_dataset: datasets.Dataset
+    eval_dataset: datasets.Dataset
+    ditto_config: DittoConfig
+
+
+MakeTrainer = Callable[[Stage], DittoTrainer]
+
+
+def usual_trainer(stage: Stage) -> DittoTrainer:
+    return DittoTrainer(
+        model=stage.model,
+        args=stage.args,
+        train_dataset=stage.train_dataset,
+        eval_dataset=stage.eval_dataset,
+        data_collator=Collator(pad_id(stage.model)),
+        processing_class=stage.tokenizer,
+        ditto_config=stage.ditto_config,
+    )
+
+
 def fit(
-    start: Checkpoint, corpus: Corpus, validator: Evaluator, config: RunConfig, args: TrainingArguments, target: Path
+    start: Checkpoint,
+    corpus: Corpus,
+    validator: Evaluator,
+    config: RunConfig,
+    args: TrainingArguments,
+    target: Path,
+    make_trainer: MakeTrainer,
 ) -> Json:
     """Train, or go on from the last whole checkpoint, and save the model as `target`. Returns a record of it."""
     set_seed(args.seed)
-    model = _prepared(start, config)
-    trainer = DittoTrainer(
-        model=model,
-        args=args,
-        train_dataset=corpus.train,
-        eval_dataset=datasets.Dataset.from_list(list(map(as_columns, corpus.validation[:2]))),
-        data_collator=Collator(pad_id(model)),
-        processing_class=start.tokenizer,
-        ditto_config=config.ditto,
+    # The validator does the measuring. These rows only give the trainer an evaluation to hang it on.
+    eval_dataset = datasets.Dataset.from_list(list(map(as_columns, corpus.validation[:2])))
+    trainer = make_trainer(
+        Stage(_prepared(start, config), start.tokenizer, args, corpus.train, eval_dataset, config.ditto)
     )
     trainer.remove_callback(PrinterCallback)
     if trainer.pop_callback(ProgressCallback):
