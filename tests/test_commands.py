@@ -10,7 +10,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from ditto import DittoConfig
+from ditto import DittoConfig, RepetitionCallback
 from ditto.cli.main import main
 from ditto.jobs import experiment
 from ditto.jobs.compare import METHODS
@@ -102,6 +102,19 @@ def test_the_best_harmless_checkpoint_is_kept_or_the_verdict_says_that_none_is(c
     scores = {e["step"]: e["eval_ditto_score"] for e in results["training"]["history"] if "eval_ditto_score" in e}
     assert results["training"]["kept_update"] == min(scores, key=scores.get)
     assert "No checkpoint passed the harm checks" in results["verdict"]["text"]
+
+
+def test_the_saved_weights_are_the_best_checkpoints(cli, train, tmp_path, monkeypatch):
+    weights_at = {}
+
+    def score_the_second_update_best(callback, args, state, context):
+        weights_at[state.global_step] = tiny.weights(context["model"])
+        return {"ditto_score": abs(state.global_step - 2), "harms": 0}
+
+    monkeypatch.setattr(RepetitionCallback, "_measure", score_the_second_update_best)
+    results = cli(*train("--checks", 4, "--learning_rate", 0.01))
+    assert (results["training"]["kept_update"], results["training"]["updates"]) == (2, 4)
+    assert [torch.equal(saved_weights(tmp_path / "run"), weights_at[step]) for step in (1, 2, 3, 4)] == [0, 1, 0, 0]
 
 
 def test_the_defaults_fit_a_short_model_and_any_saving_interval(cli, saved, tmp_path):

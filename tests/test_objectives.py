@@ -173,3 +173,62 @@ def test_copy_rows_learn_only_the_copied_tokens():
     net, row = tiny.model(), Row([5, 6, 7, 5, 6, 7], 1, copied=[False] * 5 + [True])
     expected = -2 * logits_of(net, row.tokens)[4].log_softmax(0)[7]
     assert_same_loss(net, loss_of(DittoConfig.preset("v0.1", anchor=0, copy_weight=2), COPY_ROWS, net, [row]), expected)
+
+
+def top_128(logits, including=None):
+    """The candidates of a real vocabulary: the token to be penalised displaces the 128th."""
+    ids = logits.argsort(descending=True)[:128].tolist()
+    return ids if including is None or including in ids else [*ids[:127], including]
+
+
+def bucketed_kl(ours, theirs, ids, left_out=None):
+    """Over `ids` and one bucket for all other tokens."""
+
+    def bucketed(logits):
+        p = logits.double().softmax(0)
+        rest = sum(p[token] for token in range(len(p)) if token not in ids)
+        kept = torch.stack([*(p[token] for token in ids if token != left_out), rest])
+        return kept / kept.sum()
+
+    return (bucketed(theirs) * (bucketed(theirs) / bucketed(ours)).log()).sum().float()
+
+
+def moved_away_from_its_reference():
+    net, before = (tiny.model(initializer_range=0.3) for _ in range(2))
+    reference = ReferenceModel(net)
+    with torch.no_grad():
+        net.lm_head.weight.add_(0.3 * torch.randn_like(net.lm_head.weight))
+    return net, before.requires_grad_(False), reference
+
+
+def test_beyond_the_top_128_the_kl_has_one_bucket():
+    (net, before, reference), tokens = moved_away_from_its_reference(), [5, 6, 7, 6, 8]
+    pairs = list(zip(logits_of(net, tokens)[:-1], logits_of(before, tokens)[:-1], strict=True))
+    expected = sum(bucketed_kl(ours, theirs, top_128(theirs)) for ours, theirs in pairs)
+    uncut = sum(bucketed_kl(ours, theirs, range(tiny.VOCABULARY - 1)) for ours, theirs in pairs)
+    assert uncut > 1.05 * expected
+    batch = batch_of_labels(net, Collator(0)([{"input_ids": tokens}]), trim=True)
+    actual = loss_of(DittoConfig.preset("v0.1", learn_data=False), DATA, net, batch, reference)
+    assert_same_loss(net, actual, expected)
+
+
+def test_the_ranking_losses_and_the_kl_look_at_the_references_top_128_and_the_repeat():
+    net, before, reference = moved_away_from_its_reference()
+    ranking = kl = displaced = best_was_cut = 0
+    for row in PENALISED:
+        for t in range(row.start, len(row.tokens)):
+            ours, theirs = logits_of(net, row.tokens)[t - 1], logits_of(before, row.tokens)[t - 1]
+            repeat = row.tokens[row.previous[t]] if row.previous[t] >= 0 else None
+            ids = top_128(theirs, including=row.tokens[t] if repeat is None else repeat)
+            displaced += ids != top_128(theirs)
+            kl += bucketed_kl(ours, theirs, ids, left_out=repeat)
+            if repeat is not None:
+                best_other = max(ours[token] for token in ids if token != repeat)
+                best_was_cut += best_other < ours.max()
+                is_relapse = row.previous[row.previous[t]] >= 0
+                lead = ours[repeat] - (best_other - 1 if is_relapse else best_other.detach())
+                ranking += (1 + lead.exp()).log()
+    assert min(displaced, best_was_cut) > 0
+    config = DittoConfig.preset("v0.1", penalty_weight=0, contrast=1, relapse=1, anchor=1, aversion=0)
+    actual = StreamLoss(reference)(net, build_recipe(config)[PENALTY_ROWS], PENALISED)
+    assert_same_loss(net, actual, ranking + kl)

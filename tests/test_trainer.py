@@ -5,7 +5,7 @@ import pytest
 import torch
 from transformers import DataCollatorForLanguageModeling, DataCollatorWithFlattening, Trainer
 
-from ditto import DittoConfig, DittoError, DittoTrainer
+from ditto import DittoConfig, DittoError, DittoTrainer, score
 from ditto.data.collator import Collator
 from ditto.models.adapters import add_lora
 from ditto.models.reference import ReferenceModel
@@ -106,6 +106,21 @@ def test_training_lowers_the_probability_of_repeats(tmp_path):
     config = DittoConfig(**tiny.RECIPE, combine=False)
     tiny.trainer(tmp_path, config, net=net, max_steps=16, optim="adamw_torch", learning_rate=0.01).train()
     assert chance_of_looping_on(net) < 0.5 * before
+
+
+def test_training_lowers_the_loops_of_a_looping_model(tmp_path):
+    def loop_rate(net):
+        tokenizer = tiny.tokenizer()
+        prompts = torch.tensor([tokenizer(tiny.prose(seed))["input_ids"][:5] for seed in range(100, 116)])
+        written = net.generate(prompts, max_new_tokens=40, use_cache=True)[:, 5:]
+        return score(tokenizer.batch_decode(written, skip_special_tokens=True))["loop_rate"]
+
+    net = tiny.looping_model()
+    assert loop_rate(net) > 0.8
+    # No data is learned, so the cure is the recipe's own work.
+    config = DittoConfig.preset("v0.1", mined_tokens=24, mined_prefix=(5,), mine_every=4, copy_share=0, combine=False)
+    tiny.trainer(tmp_path, config, net=net, max_steps=24, optim="adamw_torch", learning_rate=0.02).train()
+    assert loop_rate(net) < 0.3
 
 
 def test_a_row_with_no_sentence_is_counted_and_does_not_stop_the_others(tmp_path, caplog):

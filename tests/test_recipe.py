@@ -1,0 +1,28 @@
+"""What each config puts into the list of streams."""
+
+from dataclasses import fields
+
+import pytest
+
+from ditto import DittoConfig
+from ditto.recipe.build import build_recipe
+from ditto.recipe.presets import PRESETS
+from ditto.recipe.stream import log_keys
+from tests import tiny
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_preset_takes_no_setting_from_the_default(name):
+    assert PRESETS[name].keys() == {spec.name for spec in fields(DittoConfig)}
+
+
+@pytest.mark.parametrize(("name", "needed"), [("v0.1", True), ("paper", False), ("ul_token_seq", False)])
+def test_the_log_keys_and_the_reference_model_follow_from_the_list(tmp_path, name, needed):
+    config = DittoConfig.preset(name, mined_tokens=12, mined_prefix=(4,))
+    trainer = tiny.trainer(tmp_path, config)
+    trainer.train()
+    logged = {key for entry in trainer.state.log_history if "loss" in entry for key in entry}
+    assert logged - {"loss", "grad_norm", "learning_rate", "epoch", "step", "skipped_rows"} == {
+        *log_keys(build_recipe(config))
+    }
+    assert (trainer.ditto_reference is not None, config.needs_original) == (needed, needed)
