@@ -3,6 +3,7 @@
 from dataclasses import fields
 
 import pytest
+import torch
 
 from ditto import DittoConfig
 from ditto.recipe.build import build_recipe
@@ -26,3 +27,14 @@ def test_the_log_keys_and_the_reference_model_follow_from_the_list(tmp_path, nam
         *log_keys(build_recipe(config))
     }
     assert (trainer.ditto_reference is not None, config.needs_original) == (needed, needed)
+
+
+def test_the_losses_honour_the_tokenizers_end_token_too(tmp_path, monkeypatch):
+    # Some versions of the trainer copy the tokenizer's token into the model's config, which would hide the fault.
+    monkeypatch.setattr("transformers.trainer.align_special_tokens", lambda *_: None)
+
+    def trained_with(ends):
+        net = tiny.model(eos_token_id=ends, initializer_range=0.5)
+        return tiny.trained(tiny.trainer(tmp_path, DittoConfig.preset("v0.1", **tiny.RECIPE), net=net))
+
+    assert torch.equal(trained_with(7), trained_with([7, tiny.tokenizer().eos_token_id]))

@@ -20,8 +20,8 @@ class Planner:
 
     def __init__(self, model: nn.Module, tokenizer: Any, seed: int, memory: Memory) -> None:
         self.memory = memory
-        self._model, self._seed, self._ends = model, seed, end_ids(model, tokenizer)
-        self._vocabulary = Vocabulary(tokenizer, self._ends)
+        self._model, self._seed, self.ends = model, seed, end_ids(model, tokenizer)
+        self._vocabulary = Vocabulary(tokenizer, self.ends)
 
     def begin_update(self, batches: Sequence[Mapping[str, Any]], step: int) -> Update:
         micro_batches = [list(examples_in_batch(batch, is_seq2seq(self._model))) for batch in batches]
@@ -30,7 +30,7 @@ class Planner:
         latest = self._sample([example for sample in samples for example in sample], step)
         self.memory.examples = (latest + self.memory.examples)[:_REMEMBERED_EXAMPLES]
         return Update(
-            self._model, self._vocabulary, self._ends, self._seed, step, micro_batches, sum(sizes), self.memory
+            self._model, self._vocabulary, self.ends, self._seed, step, micro_batches, sum(sizes), self.memory
         )
 
     def _sample(self, examples: list[Example], step: int) -> list[Example]:

@@ -15,7 +15,7 @@ from ditto.errors import DittoError
 from ditto.models.layers import fuse_activations
 from ditto.models.logprobs import Batch, batch_of_labels
 from ditto.models.reference import ReferenceModel
-from ditto.models.structure import as_ids, base_of, configured, pad_id
+from ditto.models.structure import base_of, pad_id
 from ditto.recipe.build import build_recipe
 from ditto.recipe.config import DittoConfig
 from ditto.recipe.running_means import RunningMeans
@@ -170,7 +170,7 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
         if isinstance(work.rows, Batch) and is_plain_mle and self._has_own_data_loss():
             total = term.weight * self._own_data_loss(model, inputs, work.rows)
         else:
-            stream_loss = StreamLoss(self.ditto_reference, as_ids(configured(model, "eos_token_id")), self._means)
+            stream_loss = StreamLoss(self.ditto_reference, self._planner.ends if self._planner else (), self._means)
             total = stream_loss(model, work.stream, work.rows or [Row([pad_id(model)] * 2, start=2)])
         # The engines average gradients over the ranks, and the count spans the ranks already.
         return total * (ranks.world_size() / max(work.total_tokens, 1))
