@@ -18,6 +18,8 @@ from ditto.jobs.defaults import default_learning_rate, resolve, resolve_recipe
 from ditto.jobs.folder import claimed
 from ditto.jobs.given import Given
 from ditto.models.loading import Checkpoint
+from ditto.recipe.build import build_recipe
+from ditto.recipe.terms.cross_entropy import CrossEntropy
 from tests import tiny
 
 ROOT = Path(__file__).parents[1]
@@ -222,6 +224,11 @@ def test_with_no_data_the_recipe_changes_but_not_what_the_user_set():
     assert (config.learn_data, config.relapse) == (False, chosen["relapse"])
     assert config.aversion < DittoConfig().aversion
     assert resolve_recipe(Given.read(None, {"ditto": {"preset": "paper"}}), has_data=False) == DittoConfig.paper()
+
+
+def test_with_no_data_mix_zero_is_still_mle():
+    (stream,) = build_recipe(resolve_recipe(Given.read(None, {"ditto": {"mix": 0}}), has_data=False))
+    assert stream.terms == [CrossEntropy(1.0)]
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)

@@ -52,7 +52,10 @@ def resolve(given: Given, model: Checkpoint, has_data: bool, edition: str = TODA
 def resolve_recipe(given: Given, has_data: bool, edition: str = TODAYS_EDITION) -> DittoConfig:
     is_first_edition, changes = edition == FIRST_EDITION, given.sections["ditto"]
     preset = DittoConfig.preset("v0.1" if is_first_edition and given.preset == "default" else given.preset)
-    recipe = replace(preset if has_data else preset.without_data(), **changes)
+    recipe = replace(preset, **changes)
+    # The first edition held the model to itself even under --mix 0, and its runs go on so.
+    if not has_data and (recipe.penalises or is_first_edition):
+        recipe = replace(preset.without_data(), **changes)
     return as_released(recipe) if is_first_edition else recipe
 
 
