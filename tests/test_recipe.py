@@ -38,3 +38,9 @@ def test_the_losses_honour_the_tokenizers_end_token_too(tmp_path, monkeypatch):
         return tiny.trained(tiny.trainer(tmp_path, DittoConfig.preset("v0.1", **tiny.RECIPE), net=net))
 
     assert torch.equal(trained_with(7), trained_with([7, tiny.tokenizer().eos_token_id]))
+
+
+def test_copy_rows_stay_when_no_update_learns_the_data(tmp_path):
+    trainer = tiny.trainer(tmp_path, DittoConfig.preset("v0.1", **tiny.RECIPE, combine=False))
+    trainer.train()
+    assert (len(tiny.logged(trainer, "copy_loss")), tiny.logged(trainer, "mle_loss")) == (4, [])

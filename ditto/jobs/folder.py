@@ -6,6 +6,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
@@ -14,7 +15,9 @@ from filelock import FileLock, Timeout
 
 from ditto import __version__, ranks
 from ditto.errors import DittoError
-from ditto.storage import FORMAT_VERSION, Json, check_version, write_atomically
+from ditto.recipe.config import DittoConfig
+from ditto.recipe.released import as_released
+from ditto.storage import FORMAT_VERSION, Json, check_version, plain, write_atomically
 
 CONFIG_NAME = "config.yaml"
 _LOCK_NAME = ".lock"
@@ -40,6 +43,8 @@ def check_folder(folder: Path, config: Json) -> None:
     if not (saved := stored_config(folder)):
         raise DittoError(f"{folder} is not empty and holds no run of ditto's. Choose a new or empty folder for --out.")
     check_version(saved.pop("version", None), str(folder / CONFIG_NAME))
+    if "ditto" in saved and "defaults" not in saved["job"]:
+        saved["ditto"] = plain(asdict(as_released(DittoConfig.preset("v0.1", **saved["ditto"]))))
     # A later release may add settings; those that the run never had cannot differ.
     changes = [
         f"{key} was {saved[section].get(key)!r} and is {config[section].get(key)!r}"

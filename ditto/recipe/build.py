@@ -25,7 +25,9 @@ def build_recipe(config: DittoConfig) -> list[Stream]:
         return recipe
     if config.copy_share:
         terms = [CopyCrossEntropy(config.copy_weight), *_weighted(KL(config.anchor))]
-        recipe.append(Stream([RightRepeats(config.copy_share, config.copy_length)], terms, updates=with_the_data))
+        # Copy rows go with the data, unless no update has any.
+        updates = "all" if config.mix == 1 else with_the_data
+        recipe.append(Stream([RightRepeats(config.copy_share, config.copy_length)], terms, updates=updates))
     return [*recipe, _penalty_stream(config)]
 
 
