@@ -1,6 +1,6 @@
 """What each config puts into the list of streams."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import pytest
 import torch
@@ -44,3 +44,8 @@ def test_copy_rows_stay_when_no_update_learns_the_data(tmp_path):
     trainer = tiny.trainer(tmp_path, DittoConfig.preset("v0.1", **tiny.RECIPE, combine=False))
     trainer.train()
     assert (len(tiny.logged(trainer, "copy_loss")), tiny.logged(trainer, "mle_loss")) == (4, [])
+
+
+def test_leaving_out_the_mined_rows_changes_nothing_else():
+    whole, ablated = (build_recipe(DittoConfig.preset("v0.1", mined_share=share)) for share in (1, 0))
+    assert ablated == [*whole[:-1], replace(whole[-1], sources=whole[-1].sources[:1])]

@@ -9,8 +9,9 @@ import yaml
 from safetensors.torch import load_file
 
 from ditto import DittoConfig, DittoError, storage
+from ditto.recipe.released import as_released
 from tests.released import scenarios
-from tests.released.scenarios import NEURONS, RECIPES, TRAIN, read_json
+from tests.released.scenarios import MENDED, NEURONS, RECIPES, TRAIN, read_json
 
 
 @pytest.fixture(autouse=True)
@@ -37,7 +38,8 @@ def assert_holds(today, stored):
 @pytest.mark.parametrize("name", RECIPES)
 def test_each_preset_has_the_released_losses_at_every_step(name):
     model, preset, changes = RECIPES[name]
-    trainer = scenarios.trainer(model, ditto_config=DittoConfig.preset(preset, **changes))
+    config = DittoConfig.preset(preset, **changes)
+    trainer = scenarios.trainer(model, ditto_config=as_released(config) if name in MENDED else config)
     trainer.train()
     for ours, released in zip(scenarios.logged_steps(trainer), read_json("losses.json")[name], strict=True):
         if changes.get("anchor") == 0:

@@ -63,7 +63,7 @@ def _penalty_stream(config: DittoConfig) -> Stream:
     weight = config.penalty_weight
     penalty = SequenceUnlikelihood(weight) if is_ul_seq else Ditto(weight, config.decay, config.variant)
     others = _weighted(Contrast(config.contrast), Relapse(config.relapse), AverseKL(config.anchor, config.aversion))
-    return Stream(sources, [penalty, *others], "tokens" if config.mined_share else "repeats", updates="penalty")
+    return Stream(sources, [penalty, *others], config.normalize, updates="penalty")
 
 
 def _weighted(*terms: LossTerm) -> list[LossTerm]:

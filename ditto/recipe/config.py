@@ -23,6 +23,9 @@ class DittoConfig(Options):
     contrast: float = option(6.0, "The weight of the loss that ranks a first repeat below the best other token.", low=0)
     relapse: float = option(2.0, "The weight of its stronger form, for a repeat of a repeat.", low=0)
     combine: bool = option(True, "Learn the data in the penalty updates too, by summing the losses.")
+    normalize: Literal["tokens", "repeats"] = option(
+        "tokens", "Average the penalty over all tokens of its rows, so that it fades with the loops, or over repeats."
+    )
 
     pseudo_share: float = option(0.15, "The share of examples that become pseudo-repetitive rows.", low=0, high=1)
     units: tuple[Literal["sentence", "phrase", "word", "line"], ...] = option(

@@ -15,11 +15,12 @@ _NO_PARTS: dict[str, Any] = {
     "relapse": 0.0,
     "anchor": 0.0,
 }
-# What a part is like once a preset, or a change to one, switches it on. The first seven are those of Xu et al.
+# What a part is like once a preset, or a change to one, switches it on. The first eight are those of Xu et al.
 _SHAPE_OF_PARTS: dict[str, Any] = {
     "decay": 0.5,
     "variant": "abs",
     "penalty_weight": 1.0,
+    "normalize": "repeats",
     "pseudo_share": 1.0,
     "units": ("sentence",),
     "free_repeats": 0,
@@ -40,6 +41,7 @@ _PARTS: dict[str, dict[str, Any]] = {
     "v0.1": {
         "mix": 1.0,
         "combine": True,
+        "normalize": "tokens",
         "variant": "clip",
         "penalty_weight": 2.0,
         "contrast": 6.0,
@@ -58,6 +60,7 @@ _PARTS: dict[str, dict[str, Any]] = {
     "ul_token_seq": {
         "method": "ul_token_seq",
         "mix": 0.5,
+        "normalize": "tokens",
         "pseudo_share": 0.0,
         "mined_share": 1.0,
         "mine_every": 1,

@@ -11,6 +11,7 @@ _RELEASED_SETTINGS = """decay mix variant penalty_weight contrast relapse combin
 def as_released(config: DittoConfig) -> DittoConfig:
     """Today's settings for what release 0.1 did with those of `config`."""
     settings = {name: getattr(config, name) for name in _RELEASED_SETTINGS}
+    settings["normalize"] = "tokens" if config.mined_share else "repeats"
     if config.mix == 1 and not config.combine:
         settings["copy_share"] = 0.0
     return DittoConfig.preset("v0.1", **settings)

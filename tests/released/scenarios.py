@@ -24,6 +24,8 @@ RECIPES = {
     "v0.1 with no data": ("gpt2", "v0.1", {**SMALL_ROWS, **NO_DATA}),
     "v0.1 in turns": ("gpt2", "v0.1", {**SMALL_ROWS, "mix": 0.5, "combine": False}),
     "v0.1 with no anchor": ("gpt2", "v0.1", {**SMALL_ROWS, "anchor": 0.0}),
+    "v0.1 with no mined rows": ("gpt2", "v0.1", {**SMALL_ROWS, "mined_share": 0.0, "pseudo_share": 0.5}),
+    "v0.1 with no data loss": ("gpt2", "v0.1", {**SMALL_ROWS, "combine": False}),
     "v0.1 on summaries": ("bart", "v0.1", {**SMALL_ROWS, "pseudo_share": 0.5}),
     "paper": ("gpt2", "paper", {}),
     "mle": ("gpt2", "mle", {}),
@@ -31,6 +33,8 @@ RECIPES = {
     "ul_token_seq": ("gpt2", "ul_token_seq", {"mined_tokens": 12, "mined_prefix": (4,)}),
     "scalegrad": ("gpt2", "scalegrad", {}),
 }
+# These two had faults that are mended. A run that began with them keeps them.
+MENDED = ("v0.1 with no mined rows", "v0.1 with no data loss")
 
 # The config names no recipe, so the run rests on the release's defaults. It is stopped after update 2 of 4.
 TRAIN = ["train", "gpt2", "--data", "texts.txt", "--config", "small.yaml", "--out"]
