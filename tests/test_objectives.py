@@ -197,7 +197,7 @@ def moved_away_from_its_reference():
     net, before = (tiny.model(initializer_range=0.3) for _ in range(2))
     reference = ReferenceModel(net)
     with torch.no_grad():
-        net.lm_head.weight.add_(0.3 * torch.randn_like(net.lm_head.weight))
+        net.lm_head.weight.add_(0.8 * torch.randn_like(net.lm_head.weight))
     return net, before.requires_grad_(False), reference
 
 

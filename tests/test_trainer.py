@@ -108,18 +108,19 @@ def test_training_lowers_the_probability_of_repeats(tmp_path):
     assert chance_of_looping_on(net) < 0.5 * before
 
 
-def test_training_lowers_the_loops_of_a_looping_model(tmp_path):
+@pytest.mark.parametrize("preset", ["v0.1"])
+def test_training_lowers_the_loops_of_a_looping_model(tmp_path, preset):
     def loop_rate(net):
         tokenizer = tiny.tokenizer()
-        prompts = torch.tensor([tokenizer(tiny.prose(seed))["input_ids"][:5] for seed in range(100, 116)])
-        written = net.generate(prompts, max_new_tokens=40, use_cache=True)[:, 5:]
+        prompts = [tokenizer(tiny.prose(seed, 1), return_tensors="pt") for seed in range(100, 108)]
+        written = [net.generate(**prompt, max_new_tokens=100, use_cache=True)[0] for prompt in prompts]
         return score(tokenizer.batch_decode(written, skip_special_tokens=True))["loop_rate"]
 
-    net = tiny.looping_model()
-    assert loop_rate(net) > 0.8
+    net, data = tiny.stuck_model(), [dict(tiny.tokenizer()(tiny.prose(seed, 1))) for seed in range(32)]
+    assert loop_rate(net) == 1
     # No data is learned, so the cure is the recipe's own work.
-    config = DittoConfig.preset("v0.1", mined_tokens=24, mined_prefix=(5,), mine_every=4, copy_share=0, combine=False)
-    tiny.trainer(tmp_path, config, net=net, max_steps=24, optim="adamw_torch", learning_rate=0.02).train()
+    config = DittoConfig.preset(preset, learn_data=False)
+    tiny.trainer(tmp_path, config, net=net, data=data, max_steps=40, optim="adamw_torch", learning_rate=0.01).train()
     assert loop_rate(net) < 0.3
 
 

@@ -211,3 +211,27 @@ def save_all(folder):
         "run": {"validation_prompts": 2},
     }
     (folder / "tiny.yaml").write_text(yaml.safe_dump(config))
+
+
+@cache
+def _stuck_weights():
+    encode, net = tokenizer(), model("gpt2", n_embd=32, n_inner=64).train()
+    rng, optimizer = random.Random(0), torch.optim.AdamW(net.parameters(), lr=0.01)
+    for _ in range(120):
+        tails = [
+            " That dog hid it." * 14 if rng.random() < 0.75 else " That dog hid it." * rng.randint(1, 3)
+            for _ in range(8)
+        ]
+        ends = ["" if len(tail) > 99 else " My sister sold the map.</s>" for tail in tails]
+        texts = [prose(rng.random(), 1) + tail + end for tail, end in zip(tails, ends, strict=True)]
+        net(**Collator(0)([{"input_ids": row} for row in encode(texts)["input_ids"]])).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return net.state_dict()
+
+
+def stuck_model():
+    """Trained for a moment to go on with one sentence for ever. It has also seen a way out, which it never takes."""
+    net = model("gpt2", n_embd=32, n_inner=64)
+    net.load_state_dict(_stuck_weights())
+    return net
