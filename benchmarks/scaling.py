@@ -53,7 +53,7 @@ def update(tokens: int) -> tuple[float, int, float]:
     model, stream, loss = checkpoint.load().train(), build_recipe(config)[-1], StreamLoss()
     batch = Collator(0)([{"input_ids": checkpoint.vocabulary.encode(paragraph(n))[:128]} for n in range(tokens // 128)])
     planner, began = Planner(model, checkpoint.tokenizer, 0, Memory()), time.perf_counter()
-    rows = rows_of(stream, planner.begin_update([batch], step=0))[0]
+    rows = rows_of(stream, planner.begin_update([batch], step=0, steps=1))[0]
     building = time.perf_counter() - began
     torch.autograd.backward(loss(model, stream, rows[:1]))
     return *timed(lambda: torch.autograd.backward(loss(model, stream, rows))), building

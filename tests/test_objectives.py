@@ -182,11 +182,11 @@ def top_128(logits, including=None):
 
 
 def bucketed_kl(ours, theirs, ids, left_out=None):
-    """Over `ids` and one bucket for all other tokens."""
+    """Over `ids` and one bucket for all other tokens, which is never quite empty."""
 
     def bucketed(logits):
         p = logits.double().softmax(0)
-        rest = sum(p[token] for token in range(len(p)) if token not in ids)
+        rest = 1e-5 + sum(p[token] for token in range(len(p)) if token not in ids)
         kept = torch.stack([*(p[token] for token in ids if token != left_out), rest])
         return kept / kept.sum()
 

@@ -7,6 +7,7 @@ import torch
 
 from ditto import DittoConfig
 from ditto.recipe.build import build_recipe
+from ditto.recipe.config import LONG_SETTINGS
 from ditto.recipe.presets import PRESETS
 from ditto.recipe.stream import log_keys
 from tests import tiny
@@ -14,7 +15,8 @@ from tests import tiny
 
 @pytest.mark.parametrize("name", PRESETS)
 def test_a_preset_takes_no_setting_from_the_default(name):
-    assert PRESETS[name].keys() == {spec.name for spec in fields(DittoConfig)}
+    assert PRESETS[name].keys() == {spec.name for spec in fields(DittoConfig)} - {*LONG_SETTINGS}
+    assert not DittoConfig.preset(name).mines_long_answers
 
 
 @pytest.mark.parametrize(("name", "needed"), [("v0.1", True), ("paper", False), ("ul_token_seq", False)])

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from ditto.data.examples import IGNORE
 
-T = TypeVar("T", int, bool)
+T = TypeVar("T", int, bool, float)
 
 
 def pad(rows: Sequence[Sequence[T]], value: T, width: int | None = None, *, left: bool = False) -> Tensor:
+    """(rows, width), filled up with `value`. The width is that of the longest row unless it is given."""
     width = max(map(len, rows)) if width is None else width
     padded = torch.full((len(rows), width), value)
     for line, row in zip(padded, rows, strict=True):
@@ -22,6 +23,7 @@ def pad(rows: Sequence[Sequence[T]], value: T, width: int | None = None, *, left
 
 
 def pad_inputs(rows: Sequence[Sequence[int]], pad_id: int, *, left: bool = False) -> dict[str, Tensor]:
+    """`input_ids` and `attention_mask`, both (rows, longest row)."""
     return {
         "input_ids": pad(rows, pad_id, left=left),
         "attention_mask": pad([[1] * len(row) for row in rows], 0, left=left),

@@ -32,7 +32,8 @@ class Row:
 
     `previous[t]` is the earlier position of the token that is penalised at t, or NO_COPY. Usually that token is
     `tokens[t]` itself; in a steered row it is the one that the model wanted to write there.
-    `copied[t]` marks a repeat that is right. Either list may be empty.
+    `copied[t]` marks a repeat that is right. `marks` holds any other number per token, under a name that a source
+    and a loss term agree on. Each list may be empty.
     """
 
     tokens: list[int]
@@ -40,6 +41,7 @@ class Row:
     source: list[int] | None = None
     previous: list[int] = field(default_factory=list)
     copied: list[bool] = field(default_factory=list)
+    marks: dict[str, list[float]] = field(default_factory=dict)
 
     def repeats_a_bigram(self) -> list[bool]:
         """For each token from `start` on, whether it completes a bigram of the source or of the tokens before it."""
@@ -63,8 +65,11 @@ class Prompt:
     text: str = ""
 
 
-def examples_in_batch(batch: Mapping[str, Any], seq2seq: bool) -> Iterator[Example]:
-    """Undo a collator: drop the padding, and part packed examples where their positions restart."""
+def examples_in_batch(batch: Mapping[str, Any], seq2seq: bool, keep_prompts: bool = False) -> Iterator[Example]:
+    """Undo a collator: drop the padding, and part packed examples where their positions restart.
+
+    An example with no label is a prompt with no answer, and is left out unless `keep_prompts` is set.
+    """
     ids, labels = batch["input_ids"].tolist(), batch["labels"].tolist()
     masks, positions = (
         batch[key].tolist() if batch.get(key) is not None and batch[key].shape == batch["input_ids"].shape else None
@@ -79,7 +84,7 @@ def examples_in_batch(batch: Mapping[str, Any], seq2seq: bool) -> Iterator[Examp
         restarts = [n for n, at in enumerate(real) if n and positions and positions[index][at] == 0]
         for start, end in pairwise([0, *restarts, len(real)]):
             learned = [row_labels[at] != IGNORE for at in real[start:end]]
-            if any(learned):
+            if any(learned) or (learned and keep_prompts):
                 # Collators mask an example's first label because nothing predicts it. That makes it no prompt.
                 learned[0] = any(learned[:2])
                 yield Example([row[at] for at in real[start:end]], learned)

@@ -13,11 +13,12 @@ from ditto.data.vocabulary import Vocabulary
 from ditto.errors import DittoError
 from ditto.evaluation.checklist import CHECKS
 from ditto.evaluation.config import EvaluationConfig
-from ditto.evaluation.trial import Reference, Trial
+from ditto.evaluation.trial import Trial
 from ditto.generation.local import LocalGenerator
 from ditto.metrics.intervals import mean
 from ditto.metrics.scoring import score
 from ditto.models.loading import LoadOptions
+from ditto.models.reference import Reference
 from ditto.models.structure import base_of, position_limit
 from ditto.storage import Json
 

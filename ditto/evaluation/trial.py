@@ -1,7 +1,6 @@
 """All that a check may look at."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torch import nn
@@ -11,9 +10,7 @@ from ditto.data.vocabulary import Vocabulary
 from ditto.evaluation.config import EvaluationConfig
 from ditto.generation.interface import Completion
 from ditto.models.loading import LoadOptions
-
-# Gives the reference model for the length of a `with` block.
-Reference = Callable[[], AbstractContextManager[nn.Module]]
+from ditto.models.reference import Reference
 
 
 @dataclass(frozen=True)

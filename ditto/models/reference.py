@@ -1,8 +1,8 @@
 """The model as it was before training."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -10,6 +10,9 @@ from torch import Tensor, nn
 
 from ditto.models.layers import fuse_activations
 from ditto.models.structure import device_of, unwrap
+
+# Gives a reference model for the length of a `with` block.
+Reference = Callable[[], AbstractContextManager[nn.Module]]
 
 
 class ReferenceModel:

@@ -3,14 +3,17 @@
 from typing import Literal
 
 from ditto.recipe.config import DittoConfig
+from ditto.recipe.sources.long_answers import LongAnswers
 from ditto.recipe.sources.mined_repeats import MinedRepeats
 from ditto.recipe.sources.pseudo_repetition import PseudoRepetition
 from ditto.recipe.sources.right_repeats import RightRepeats
+from ditto.recipe.sources.task_answers import TaskAnswers
 from ditto.recipe.stream import RowSource, Stream
 from ditto.recipe.term import LossTerm
 from ditto.recipe.terms.averse_kl import AverseKL
 from ditto.recipe.terms.cross_entropy import CopyCrossEntropy, CrossEntropy
 from ditto.recipe.terms.ditto import Ditto
+from ditto.recipe.terms.escape import Escape, Hold
 from ditto.recipe.terms.kl import KL
 from ditto.recipe.terms.ranking import Contrast, Relapse
 from ditto.recipe.terms.scalegrad import ScaleGrad
@@ -23,6 +26,8 @@ def build_recipe(config: DittoConfig) -> list[Stream]:
     recipe = [Stream([], [_data_term(config)], updates=with_the_data)]
     if not config.penalises:
         return recipe
+    if config.mines_long_answers:
+        return [*recipe, *_cure_streams(config)]
     if config.copy_share:
         terms = [CopyCrossEntropy(config.copy_weight), *_weighted(KL(config.anchor))]
         # Copy rows go with the data, unless no update has any.
@@ -40,6 +45,26 @@ def _data_term(config: DittoConfig) -> LossTerm:
         "scalegrad": ScaleGrad(weight, config.scalegrad_gamma),
     }
     return by_method[config.method] if config.learn_data else KL(weight)
+
+
+def _cure_streams(config: DittoConfig) -> list[Stream]:
+    """In a fine-tune the starting weights do not know the user's task, so there the data alone holds the model."""
+    is_fine_tune = config.learn_data
+    answers = LongAnswers(
+        new_tokens=config.answer_tokens,
+        per_round=config.answers_per_round,
+        reuse=config.answer_reuse,
+        batch_size=config.mining_batch_size,
+        first_update=config.cure_after if is_fine_tune else 0,
+        only_stuck=is_fine_tune,
+    )
+    escape, hold = Escape(config.escape, config.turn, config.ending), 0 if is_fine_tune else config.hold
+    reference: Literal["current", "original"] = "current" if is_fine_tune else "original"
+    streams = [Stream([answers], [escape, *_weighted(Hold(hold))], updates="penalty", reference=reference)]
+    if config.task_share:
+        terms = [CopyCrossEntropy(config.task_weight), *_weighted(KL(hold))]
+        streams.append(Stream([TaskAnswers(config.task_share)], terms, updates="penalty", accompanies=True))
+    return streams
 
 
 def _penalty_stream(config: DittoConfig) -> Stream:

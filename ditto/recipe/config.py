@@ -1,6 +1,7 @@
 """What DittoTrainer trains on, besides the user's data."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
 from fractions import Fraction
 from typing import Any, Literal
 
@@ -16,12 +17,40 @@ class DittoConfig(Options):
     A share counts rows per example in the update's batch.
     """
 
+    mining: Literal["auto", "long", "short"] = option(
+        "auto",
+        "long: whole answers, changed only where they are stuck. short: v0.1's rows, with every repeat penalised. "
+        "auto: long, unless one of short's settings is changed.",
+    )
+    mix: float = option(1.0, "The share of updates that work on repeats; 0 is plain MLE.", low=0, high=1)
+    learn_data: bool = option(True, "Learn the data. If off, the loss on it is the KL from the reference model.")
+    data_weight: float = option(1.0, "Weight of the data loss: cross-entropy, or KL if learn_data is off.", low=0)
+
+    # Of long mining.
+    answer_tokens: int = option(512, "The most tokens of a mined answer.", low=2)
+    answers_per_round: int = option(64, "Answers mined at once, by the model as it is by then.", low=1)
+    answer_reuse: int = option(2, "How often each mined answer is trained on.", low=1)
+    mining_batch_size: int = option(64, "Answers generated side by side.", low=1)
+    cure_after: float = option(0.67, "With learn_data, the share of the run that is plain fine-tuning.", low=0, high=1)
+    escape: float = option(1.0, "Weight of the loss where an answer is stuck.", low=0)
+    turn: float = option(
+        3.0, "There, a word that has followed the same token c times loses this times √c logits.", low=0
+    )
+    ending: float = option(
+        4.0, "There, the end of the text gains this many logits for every 32 repeated tokens.", low=0
+    )
+    hold: float = option(
+        1.0, "Without learn_data, weight of the KL from the reference model on all other tokens.", low=0
+    )
+    task_share: float = option(0.5, "The share of rows that answer a task in which repeating is right.", low=0)
+    task_weight: float = option(0.3, "Weight of the cross-entropy on those answers.", low=0)
+
+    # Of short mining, which the paper's method and the rivals have too.
     decay: float = option(0.5, "λ: a repeat should be this many times as likely as one copy earlier.", low=0, high=1)
-    mix: float = option(1.0, "The share of updates that penalise repeats; 0 is plain MLE.", low=0, high=1)
     variant: Literal["abs", "clip", "mse"] = option("clip", "abs is the paper's loss; clip only pushes down.")
-    penalty_weight: float = option(2.0, "The weight of the DITTO loss on repeats.", low=0)
-    contrast: float = option(6.0, "The weight of the loss that ranks a first repeat below the best other token.", low=0)
-    relapse: float = option(2.0, "The weight of its stronger form, for a repeat of a repeat.", low=0)
+    penalty_weight: float = option(2.0, "Weight of the DITTO loss on repeats.", low=0)
+    contrast: float = option(6.0, "Weight of the loss that ranks a first repeat below the best other token.", low=0)
+    relapse: float = option(2.0, "Weight of its stronger form, for a repeat of a repeat.", low=0)
     combine: bool = option(True, "Learn the data in the penalty updates too, by summing the losses.")
     normalize: Literal["tokens", "repeats"] = option(
         "tokens", "Average the penalty over all tokens of its rows, so that it fades with the loops, or over repeats."
@@ -34,31 +63,34 @@ class DittoConfig(Options):
     free_repeats: int = option(1, "How many repeats in those rows carry no loss.", low=0)
     row_length: int | None = option(48, "Tokens in those rows after any prompt. null: as long as the example.", low=2)
 
-    mined_share: float = option(1.0, "The share of rows mined from the model's own greedy text.", low=0)
-    mine_every: int = option(16, "Penalty updates between renewals of the mined rows.", low=1)
+    mined_share: float = option(1.0, "The share of short rows mined from the model's own greedy text.", low=0)
+    mine_every: int = option(16, "Penalty updates between renewals of those rows.", low=1)
     mined_prefix: tuple[int, ...] = option((8, 16, 32, 48), "Prompt lengths; each renewal draws one.", low=1)
-    mined_tokens: int = option(96, "Tokens generated for each mined row.", low=2)
+    mined_tokens: int = option(96, "Tokens generated for each of those rows.", low=2)
     ngram: int = option(3, "A mined token is a repeat if it completes an earlier n-gram of this size.", low=2)
     near_repeats: bool = option(True, "Also count repeats in which a number or one token has changed.")
     steer: float = option(0.6, "How often mining steps around a repeat, to find the start of another.", low=0, high=1)
 
-    copy_share: float = option(0.5, "The share of rows in which repeating is right.", low=0)
-    copy_weight: float = option(3.0, "The weight of the loss on those rows.", low=0)
-    copy_length: int = option(128, "The most tokens in such a row.", low=8)
+    copy_share: float = option(0.5, "The share of copy rows: made-up texts in which repeating is right.", low=0)
+    copy_weight: float = option(3.0, "Weight of the cross-entropy on their repeats.", low=0)
+    copy_length: int = option(128, "The most tokens in a copy row.", low=8)
 
-    anchor: float = option(1.5, "The weight of the KL divergence from the reference model.", low=0)
+    anchor: float = option(1.5, "Weight of the KL from the reference model, on pseudo, mined and copy rows.", low=0)
     aversion: float = option(
-        4.5, "On mined rows the anchor's logit for a token written c times is lowered by this times √c.", low=0
+        4.5, "On pseudo and mined rows, the reference's logit of a token written c times loses this times √c.", low=0
     )
-    learn_data: bool = option(True, "Learn the data. If off, the loss on it is the KL from the reference model.")
-    data_weight: float = option(1.0, "Weight of the data loss: cross-entropy, or KL if learn_data is off.", low=0)
 
     method: Literal["ditto", "ul_token", "ul_token_seq", "scalegrad"] = option("ditto", "The loss: ours or a rival's.")
-    ul_alpha: float = option(1.0, "The weight of token-level unlikelihood.", low=0)
+    ul_alpha: float = option(1.0, "Weight of token-level unlikelihood.", low=0)
     scalegrad_gamma: float = option(0.2, "ScaleGrad's γ.", low=1e-6, high=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        of_long, of_short = self.changed(LONG_SETTINGS), self.changed(SHORT_SETTINGS)
+        if self.mines_long_answers and of_short:
+            raise DittoError(f"{of_short[0]} has no effect with mining='long'. Leave one of the two out.")
+        if not self.mines_long_answers and self.mining == "auto" and of_long:
+            raise DittoError(f"{of_long[0]} is a setting of the default recipe, and {of_short[0]} of v0.1. Choose one.")
         if not self.units or not self.mined_prefix:
             raise DittoError("units and mined_prefix need an entry each. To switch rows off, set their share to 0.")
         if not self.learn_data and not self.data_weight:
@@ -83,8 +115,19 @@ class DittoConfig(Options):
         """A model's own samples can teach it only their noise, so a recipe with an anchor is held to the original."""
         if not (self.penalises and self.anchor):
             return self
+        if self.mines_long_answers:
+            return replace(self, learn_data=False)
         # No data wins perplexity back, so weight moves from what touches all text to what touches only loops.
         return replace(self, learn_data=False, data_weight=6.0, aversion=3.5, relapse=7.0)
+
+    def changed(self, names: Iterable[str]) -> list[str]:
+        """Those of these settings that are not at their default."""
+        return [name for name in names if getattr(self, name) != getattr(DittoConfig, name)]
+
+    @property
+    def mines_long_answers(self) -> bool:
+        """A program that tunes v0.1's recipe gets that recipe, in which its settings mean what they always did."""
+        return self.mining == "long" or (self.mining == "auto" and not self.changed(SHORT_SETTINGS))
 
     @property
     def penalises(self) -> bool:
@@ -102,3 +145,8 @@ class DittoConfig(Options):
     def penalty_updates(self, steps: int) -> int:
         """How many of the first `steps` updates penalise. They are spread evenly."""
         return int(steps * Fraction(self.mix).limit_denominator(10_000)) if self.penalises else 0
+
+
+_NAMES = [spec.name for spec in fields(DittoConfig)]
+LONG_SETTINGS = _NAMES[_NAMES.index("answer_tokens") : _NAMES.index("decay")]
+SHORT_SETTINGS = _NAMES[_NAMES.index("decay") :]

@@ -4,6 +4,7 @@ from typing import Any
 
 # Plain MLE: every part is off.
 _NO_PARTS: dict[str, Any] = {
+    "mining": "short",
     "method": "ditto",
     "mix": 0.0,
     "combine": False,

@@ -1,7 +1,7 @@
 """A recipe is a list of streams: rows from some sources, the loss terms that read them, and how they are averaged."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypeVar
 
@@ -11,6 +11,7 @@ from ditto import ranks
 from ditto.data.examples import NO_COPY, Example, Row
 from ditto.data.vocabulary import Vocabulary
 from ditto.recipe.term import LossTerm, Read
+from ditto.storage import Json
 
 T = TypeVar("T")
 
@@ -41,6 +42,9 @@ class Update:
         ends: the tokens that end a text.
         micro_batches: this rank's examples.
         size: the number of examples on all ranks.
+        steps: the length of the run, in updates.
+        look_ahead: (first, count) -> those examples of an endless shuffle of the training set, the same on every rank.
+        keep: writes records to a file, for a person to read.
     """
 
     model: nn.Module
@@ -51,6 +55,9 @@ class Update:
     micro_batches: list[list[Example]]
     size: int
     memory: Memory
+    steps: int = 1
+    look_ahead: Callable[[int, int], list[Example]] = lambda first, count: []
+    keep: Callable[[list[Json]], None] = lambda records: None
 
     def deal(self, items: Sequence[T]) -> list[list[T]]:
         """Of items that every rank has alike, this rank's share for each of its micro-batches."""
@@ -74,12 +81,16 @@ class Stream:
         sources: where they come from. With none, the stream reads the user's own batches as they were collated.
         normalize: divide the summed loss by all the rows' scored tokens, or by the penalised ones alone.
         updates: take part in all updates, in the share `mix` that penalises, or in the others.
+        reference: the reference model is the model as training found it, or the model as it is now.
+        accompanies: run only in updates in which the stream before this one has rows.
     """
 
     sources: Sequence[RowSource]
     terms: Sequence[LossTerm]
     normalize: Literal["tokens", "repeats"] = "tokens"
     updates: Literal["all", "penalty", "plain"] = "all"
+    reference: Literal["original", "current"] = "original"
+    accompanies: bool = False
 
     @property
     def reads(self) -> set[Read]:
@@ -96,7 +107,8 @@ class Stream:
 
 
 def needs_reference(recipe: Sequence[Stream]) -> bool:
-    return any(term.needs_reference for stream in recipe for term in stream.terms)
+    """Whether the model as training found it must be kept."""
+    return any(term.needs_reference for stream in recipe if stream.reference == "original" for term in stream.terms)
 
 
 def log_keys(recipe: Sequence[Stream]) -> list[str]:

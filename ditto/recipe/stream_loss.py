@@ -1,6 +1,7 @@
 """Running a stream's loss terms over a batch. Only this file knows of chunks and columns."""
 
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from ditto.data.examples import Row
 from ditto.models.logprobs import Batch, token_loss
 from ditto.models.reference import ReferenceModel
+from ditto.models.structure import unwrap
 from ditto.recipe.running_means import RunningMeans
 from ditto.recipe.stream import Stream
 from ditto.recipe.term import LossTerm, TokenLogprobs
@@ -29,7 +31,8 @@ class StreamLoss:
             marked = MarkedBatch.unmarked(rows)
         else:
             marked = MarkedBatch.of_rows(model, rows, only_repeats=all(term.only_repeats for term in stream.terms))
-        facts = token_facts(marked, stream.reads, self.reference, self.ends)
+        reference = (lambda: nullcontext(unwrap(model))) if stream.reference == "current" else self.reference
+        facts = token_facts(marked, stream.reads, reference, self.ends)
         # The head is asked for these tokens' log-probabilities, side by side.
         target_ids = facts.target_ids[:, None]
         repeat_ids = facts.repeat_ids[:, None] if "repeat" in stream.reads else target_ids[:, :0]
@@ -39,7 +42,7 @@ class StreamLoss:
         def objective(logprobs: Tensor, chunk: slice, so_far: Tensor) -> Tensor:
             target, repeat, topk, earlier = logprobs.split(widths, dim=1)
             tokens = TokenLogprobs(
-                **{name: values[chunk] for name, values in vars(facts).items()},
+                **facts.part(chunk),
                 target=target[:, 0],
                 repeat=repeat[:, 0] if repeat.shape[1] else target[:, 0],
                 previous=so_far[marked.previous[chunk], 0],

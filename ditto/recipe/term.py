@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
+import torch
 from torch import Tensor
 
-Read = Literal["repeat", "topk", "times_written", "earlier"]
+Read = Literal["repeat", "topk", "times_written", "times_followed", "exit", "earlier"]
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,13 @@ class TokenFacts:
         is_repeat: (n,) whether a token is penalised there.
         repeats_a_repeat: (n,) whether its earlier occurrence was itself penalised, and written all the same.
         is_copied: (n,) whether the target is a repeat that is right.
-        ref_topk_ids: (n, k) the reference model's likeliest tokens. If "repeat" is read, `repeat_ids` is among them.
+        marks: (n,) for each name in the rows' `marks`. Read them with `mark`.
+        exit_ids: (n,) the token that leaves the text: the row's mark "exit", or the reference's likeliest end token.
+        ref_topk_ids: (n, k) the reference model's likeliest tokens, and among them the repeat or the exit if read.
         ref_topk: (n, k) their log-probabilities under the reference model.
         topk_is_end: (n, k) which of them end the text.
         times_written: (n, k) how often each stands earlier among the row's scored tokens.
+        times_followed: (n, k) how often each came there after the token that it would come after now.
         earlier_ids: (n, m) the distinct earlier targets of the example, padded.
         is_earlier: (n, m) which of those are no padding.
     """
@@ -34,12 +38,24 @@ class TokenFacts:
     is_repeat: Tensor
     repeats_a_repeat: Tensor
     is_copied: Tensor
+    marks: dict[str, Tensor]
+    exit_ids: Tensor
     ref_topk_ids: Tensor
     ref_topk: Tensor
     topk_is_end: Tensor
     times_written: Tensor
+    times_followed: Tensor
     earlier_ids: Tensor
     is_earlier: Tensor
+
+    def mark(self, name: str) -> Tensor:
+        """(n,): the rows' mark of that name, and 0 where a row has none."""
+        return self.marks.get(name, torch.zeros_like(self.target_ids, dtype=torch.float32))
+
+    def part(self, chunk: slice) -> dict[str, Any]:
+        """The fields, for these tokens only."""
+        tensors = {name: values[chunk] for name, values in vars(self).items() if name != "marks"}
+        return {**tensors, "marks": {name: values[chunk] for name, values in self.marks.items()}}
 
     @property
     def topk_is_repeat(self) -> Tensor:

@@ -1,6 +1,6 @@
 """Gathering the `TokenFacts` of a batch. n is the number of its scored tokens, in the order of the rows."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,10 +9,14 @@ from torch import Tensor, nn
 from ditto.data.collator import pad
 from ditto.data.examples import IGNORE, NO_COPY, Row
 from ditto.models.logprobs import Batch, batch_of_rows, first_predicted, read_logprobs
-from ditto.models.reference import ReferenceModel
+from ditto.models.reference import Reference
 from ditto.recipe.term import Read, TokenFacts
 
 TOP_K = 128
+_MORE_THAN_ANY_VOCABULARY = 2**20
+
+# (log-probabilities of one chunk of c tokens as c × vocabulary, that chunk) -> (c,) ids
+_Choice = Callable[[Tensor, slice], Tensor]
 
 
 @dataclass(frozen=True)
@@ -22,16 +26,18 @@ class MarkedBatch:
     Attributes:
         previous: (n,) the index among the scored tokens of each repeat's earlier occurrence, or NO_COPY.
         is_copied: (n,) which tokens are right repeats.
+        marks: (n,) for each name in the rows' `marks`.
     """
 
     batch: Batch
     previous: Tensor
     is_copied: Tensor
+    marks: dict[str, Tensor]
 
     @classmethod
     def unmarked(cls, batch: Batch) -> "MarkedBatch":
         targets = batch.targets[batch.scored]
-        return cls(batch, torch.full_like(targets, NO_COPY), torch.zeros_like(targets, dtype=torch.bool))
+        return cls(batch, torch.full_like(targets, NO_COPY), torch.zeros_like(targets, dtype=torch.bool), {})
 
     @classmethod
     def of_rows(cls, model: nn.Module, rows: Sequence[Row], only_repeats: bool) -> "MarkedBatch":
@@ -47,11 +53,15 @@ class MarkedBatch:
         index_among_scored = batch.scored.flatten().cumsum(0).view_as(previous_column) - 1
         previous = torch.where(is_repeat, index_among_scored.gather(1, previous_column), NO_COPY)
         is_copied = pad([row.copied[shift:] for row in rows], False, width).to(device)
-        return cls(batch, previous[batch.scored], is_copied[batch.scored])
+        marks = {
+            name: pad([row.marks.get(name, [])[shift:] for row in rows], 0.0, width).to(device)[batch.scored]
+            for name in {name for row in rows for name in row.marks}
+        }
+        return cls(batch, previous[batch.scored], is_copied[batch.scored], marks)
 
 
 def token_facts(
-    marked: MarkedBatch, reads: Collection[Read], reference: ReferenceModel | None, ends: Collection[int]
+    marked: MarkedBatch, reads: Collection[Read], reference: Reference | None, ends: Collection[int]
 ) -> TokenFacts:
     """What is not in `reads` is not computed, and has no columns."""
     batch, previous = marked.batch, marked.previous
@@ -61,9 +71,9 @@ def token_facts(
     wrote_repeat = is_repeat & (repeat_ids == target_ids)
 
     nothing = target_ids.new_zeros(len(target_ids), 0)
-    ref_topk_ids, ref_topk = nothing, nothing.float()
+    ref_topk_ids, ref_topk, included = nothing, nothing.float(), target_ids
     if reference and "topk" in reads:
-        ref_topk_ids, ref_topk = _reference_topk(reference, batch, repeat_ids if "repeat" in reads else None)
+        ref_topk_ids, ref_topk, included = _reference_topk(reference, batch, _included(marked, reads, repeat_ids, ends))
     earlier_ids, is_earlier = _earlier_targets(batch) if "earlier" in reads else (nothing, nothing.bool())
     return TokenFacts(
         target_ids=target_ids,
@@ -71,41 +81,70 @@ def token_facts(
         is_repeat=is_repeat,
         repeats_a_repeat=is_repeat & wrote_repeat[previous],
         is_copied=marked.is_copied,
+        marks=marked.marks,
+        exit_ids=included,
         ref_topk_ids=ref_topk_ids,
         ref_topk=ref_topk,
         topk_is_end=torch.isin(ref_topk_ids, target_ids.new_tensor(sorted(ends))),
         times_written=_times_written(batch, ref_topk_ids) if "times_written" in reads else nothing.float(),
+        times_followed=_times_followed(batch, ref_topk_ids) if "times_followed" in reads else nothing.float(),
         earlier_ids=earlier_ids,
         is_earlier=is_earlier,
     )
 
 
-def _reference_topk(reference: ReferenceModel, batch: Batch, including: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Ids and log-probabilities, both (n, k). A token of `including`, (n,), takes the last place if it has none."""
+def _included(marked: MarkedBatch, reads: Collection[Read], repeat_ids: Tensor, ends: Collection[int]) -> _Choice:
+    """The token that must be among the top k at each position, however unlikely the reference finds it."""
+    if "repeat" in reads:
+        return lambda _, chunk: repeat_ids[chunk]
+    if "exit" not in reads or not ends:
+        return lambda logprobs, _: logprobs.argmax(1)
+    end_ids = repeat_ids.new_tensor(sorted(ends))
+    marked_exit = marked.marks.get("exit", torch.zeros_like(repeat_ids)).long()
+
+    def exit_token(logprobs: Tensor, chunk: slice) -> Tensor:
+        known_ends = end_ids[end_ids < logprobs.shape[1]]
+        likeliest_end = known_ends[logprobs[:, known_ends].argmax(1)]
+        return torch.where(marked_exit[chunk] > 0, marked_exit[chunk], likeliest_end)
+
+    return exit_token
+
+
+def _reference_topk(reference: Reference, batch: Batch, include: _Choice) -> tuple[Tensor, Tensor, Tensor]:
+    """Ids and log-probabilities, both (n, k), and the (n,) included tokens, which displace the kth if need be."""
 
     def read(logprobs: Tensor, chunk: slice) -> Tensor:
-        values, ids = logprobs.topk(min(TOP_K, logprobs.shape[1]))
-        if including is not None:
-            is_absent = (ids != including[chunk, None]).all(1)
-            ids[:, -1] = torch.where(is_absent, including[chunk], ids[:, -1])
-            values = logprobs.gather(1, ids)
-        return torch.stack([values, ids.float()], dim=1)
+        ids, included = logprobs.topk(min(TOP_K, logprobs.shape[1])).indices, include(logprobs, chunk)
+        is_absent = (ids != included[:, None]).all(1)
+        ids[:, -1] = torch.where(is_absent, included, ids[:, -1])
+        return torch.stack([ids.float(), logprobs.gather(1, ids), included[:, None].expand_as(ids).float()], dim=1)
 
     with reference() as model:
-        values, ids = read_logprobs(model, batch, read).unbind(1)
-    return ids.long(), values
+        ids, values, included = read_logprobs(model, batch, read).unbind(1)
+    return ids.long(), values, included[:, 0].long()
 
 
 def _times_written(batch: Batch, candidates: Tensor) -> Tensor:
-    """How often each of `candidates`, (n, k), is among the earlier scored tokens of its row. Memory is linear in n."""
-    target_ids, sizes = batch.targets[batch.scored], batch.scored.sum(1)
-    count = len(target_ids)
-    index = torch.arange(count, device=candidates.device)
+    """How often each of `candidates`, (n, k), is among the earlier scored tokens of its row."""
+    return _count_earlier(batch, batch.targets[batch.scored], candidates)
+
+
+def _times_followed(batch: Batch, candidates: Tensor) -> Tensor:
+    """How often the bigram that each of `candidates`, (n, k), would complete stands among those tokens."""
+    before = batch.inputs.get("decoder_input_ids", batch.inputs["input_ids"])[batch.scored]
+    bigram_start = before * _MORE_THAN_ANY_VOCABULARY
+    return _count_earlier(batch, bigram_start + batch.targets[batch.scored], bigram_start[:, None] + candidates)
+
+
+def _count_earlier(batch: Batch, written: Tensor, sought: Tensor) -> Tensor:
+    """How often each of `sought`, (n, k), is among its row's earlier values of `written`, (n,). Linear in memory."""
+    sizes, count = batch.scored.sum(1), len(written)
+    index = torch.arange(count, device=written.device)
     row_start = (sizes.cumsum(0) - sizes).repeat_interleave(sizes)
-    # Sorted by token and then by index, the occurrences between a row's start and a position stand side by side.
-    occurrences = (target_ids * count + index).sort().values
-    before_position = torch.searchsorted(occurrences, candidates * count + index[:, None])
-    before_row = torch.searchsorted(occurrences, candidates * count + row_start[:, None])
+    # Sorted by value and then by index, the occurrences between a row's start and a position stand side by side.
+    occurrences = (written * count + index).sort().values
+    before_position = torch.searchsorted(occurrences, sought * count + index[:, None])
+    before_row = torch.searchsorted(occurrences, sought * count + row_start[:, None])
     return (before_position - before_row).float()
 
 

@@ -30,9 +30,8 @@ def load_state(saved: str, given: DittoConfig) -> tuple[DittoConfig, Memory]:
     queues = {name: [Row(**row) for row in rows] for name, rows in content["queues"].items()}
     memory = Memory([Example(**example) for example in content["examples"]], queues, Counter(content["counts"]))
     # A setting that the program changes is the user's wish. One that it leaves alone keeps the run's default.
-    settings = asdict(given)
-    changed = {name: value for name, value in settings.items() if value != getattr(DittoConfig, name)}
-    return DittoConfig.preset("v0.1", **content["config"] | changed), memory
+    changed = {name: getattr(given, name) for name in given.changed(asdict(given))}
+    return DittoConfig(**content["config"] | changed), memory
 
 
 def _from_version_1(content: Json, given: DittoConfig) -> Json:

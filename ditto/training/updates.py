@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -37,17 +38,21 @@ _Base = Trainer if TYPE_CHECKING else object
 
 @dataclass
 class _Work:
-    """One stream's part of a micro-batch. `total_tokens` is its denominator: of the whole update, on all ranks."""
+    """One stream's part of a micro-batch. `total_tokens` and `has_rows` are of the whole update, on all ranks."""
 
     stream: Stream
     rows: Sequence[Row] | Batch
     total_tokens: int
+    has_rows: bool
 
 
 class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
     """Mix this in before a `Trainer` class."""
 
     loss_is_scaled_for_ga = True
+    # For the commands: a log's looping answers, and a place for the mined rows other than the output folder.
+    logged_loops: Sequence[Row] = ()
+    mined_folder: Path | None = None
 
     def __init__(self, *args: Any, ditto_config: DittoConfig | None = None, **kwargs: Any) -> None:
         if not isinstance(ditto_config, DittoConfig | None):
@@ -88,8 +93,14 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
             raise DittoError(f"The batches have no {' or '.join(sorted(missing))}. Use a collator that makes them.")
         if self._planned_run is not self.state:
             self._begin_run(batches)
-        update = self._planner.begin_update(batches, self.state.global_step) if self._planner else None
-        streams = [self._work_of(stream, batches, update) for stream in self._streams_of_this_update()]
+        update = self._planner and self._planner.begin_update(batches, self.state.global_step, self.state.max_steps)
+        streams: list[list[_Work]] = []
+        has_rows = False
+        for stream in self._streams_of_this_update():
+            if has_rows or not stream.accompanies:
+                work = self._work_of(stream, batches, update)
+                has_rows = work[0].has_rows
+                streams.append(work)
         return [{**batch, _WORK_KEY: work} for batch, *work in zip(batches, *streams, strict=True)], None
 
     def compute_loss(
@@ -99,10 +110,9 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
             return super().compute_loss(
                 model, inputs, return_outputs=return_outputs, num_items_in_batch=num_items_in_batch
             )
-        has_rows = [work for work in inputs[_WORK_KEY] if work.rows]
-        # Every rank must call a wrapped model equally often, so there a stream runs even with no rows.
-        running = has_rows if has_rows and ranks.world_size() == 1 else inputs[_WORK_KEY]
-        loss = torch.stack([self._scaled_loss(model, inputs, work) for work in running]).sum()
+        # Every rank must call a wrapped model equally often, so there a stream runs if any rank has rows for it.
+        running = [work for work in inputs[_WORK_KEY] if work.has_rows and (work.rows or ranks.world_size() > 1)]
+        loss = torch.stack([self._scaled_loss(model, inputs, work) for work in running or inputs[_WORK_KEY][-1:]]).sum()
         if ranks.any_rank(not torch.isfinite(loss), loss.device):
             raise FloatingPointError(
                 f"The loss is not finite at update {self.state.global_step + 1}, so training stopped. "
@@ -137,14 +147,22 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
         self._planned_run = self.state
         if self._ditto_tokenizer is not None and ranks.is_main():
             preflight.check_first_batches(self.model, self._ditto_tokenizer, batches)
-        memory = Memory()
+        memory = Memory(queues={"logged": list(self.logged_loops)})
         if saved := self.state.stateful_callbacks.get(_STATE_KEY):
             config, memory = load_state(saved, self.ditto_config)
             if config != self.ditto_config and ranks.is_main():
                 logger.warning("The checkpoint began with other defaults than today's, and goes on with those.")
             self.ditto_config, self._recipe = config, self.build_recipe(config)
         if any(stream.sources for stream in self._recipe):
-            self._planner = Planner(self.model, self._ditto_tokenizer, self.args.seed, memory)
+            self._planner = Planner(
+                model=self.model,
+                tokenizer=self._ditto_tokenizer,
+                seed=self.args.seed,
+                memory=memory,
+                keep_prompts=self.ditto_config.mines_long_answers or not self.ditto_config.learn_data,
+                loader=self.callback_handler.train_dataloader,
+                folder=self.mined_folder or Path(self.args.output_dir) / "mined",
+            )
 
     def _streams_of_this_update(self) -> list[Stream]:
         step, config = self.state.global_step, self.ditto_config
@@ -157,11 +175,15 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
         if update and stream.sources:
             parts = rows = rows_of(stream, update)
             tokens = sum(map(stream.count_tokens, rows))
+            has_rows = any(rows)
         else:
-            parts = data = [batch_of_labels(self.model, batch, trim=update is not None) for batch in batches]
+            # Until the cure begins, a fine-tune draws the same dropout masks as it would under `Trainer`.
+            trim = update is not None and not self.ditto_config.mines_long_answers
+            parts = data = [batch_of_labels(self.model, batch, trim=trim) for batch in batches]
             tokens = sum(int(batch.scored.sum()) for batch in data)
-        total_tokens = sum(ranks.gather(tokens))
-        return [_Work(stream, part, total_tokens) for part in parts]
+            has_rows = tokens > 0
+        counts, flags = zip(*ranks.gather((tokens, has_rows)), strict=True)
+        return [_Work(stream, part, sum(counts), any(flags)) for part in parts]
 
     def _scaled_loss(self, model: nn.Module, inputs: dict[str, Any], work: _Work) -> Tensor:
         """The micro-batch's part of the stream's mean loss, as a scalar."""

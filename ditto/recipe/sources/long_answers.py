@@ -1,0 +1,100 @@
+"""The model's own whole answers, marked where they are stuck."""
+
+from dataclasses import dataclass, replace
+from itertools import groupby
+from math import ceil
+
+from ditto.data.examples import Prompt, Row
+from ditto.data.prompts import answer_prompt, mining_prompt
+from ditto.generation.decoding import Decoding
+from ditto.generation.local import LocalGenerator
+from ditto.models.structure import base_of, position_limit
+from ditto.recipe.sources.stuck_marks import marked_row
+from ditto.recipe.stream import Update
+from ditto.seeding import rng_for
+from ditto.storage import Json
+
+_PREFIXES = (8, 16, 32, 48)
+
+
+@dataclass(frozen=True)
+class LongAnswers:
+    """One row for each example. They come in rounds, each written by the model as it is by then, to new prompts.
+
+    Rows that wait in the queue "logged", such as the loops of a server's log, fill up to half of a round.
+
+    Attributes:
+        per_round: answers in a round.
+        reuse: how often each is trained on.
+        first_update: the share of the run that passes before the first round.
+        only_stuck: leave out the healthy answers, which have no use where nothing holds the model to them.
+    """
+
+    new_tokens: int
+    per_round: int
+    reuse: int
+    batch_size: int
+    first_update: float
+    only_stuck: bool
+
+    def rows(self, update: Update) -> list[list[Row]]:
+        if update.step < int(self.first_update * update.steps):
+            return update.deal([])
+        waiting = update.memory.queues.get("answers") or self._next_round(update)
+        rows, update.memory.queues["answers"] = waiting[: update.size], waiting[update.size :]
+        return update.deal([row for row in rows if row.marks or not self.only_stuck])
+
+    def _next_round(self, update: Update) -> list[Row]:
+        """The same on every rank."""
+        memory, rows_left = update.memory, (update.steps - update.step) * update.size
+        count = min(max(self.per_round, update.size), ceil(rows_left / self.reuse))
+        logged = memory.queues.get("logged", [])
+        taken, memory.queues["logged"] = logged[: count // 2], logged[count // 2 :]
+        rows = [_marked_logged_row(row, update) for row in taken] + self._mine(update, count - len(taken))
+        memory.counts["mined_answers"] += count - len(taken)
+        memory.counts["stuck_answers"] += sum(bool(row.marks) for row in rows)
+        update.keep([_readable(row, update) for row in rows])
+
+        # Rows of like length share an update, which saves padding.
+        rows.sort(key=lambda row: len(row.tokens))
+        batches = [rows[first : first + update.size] for first in range(0, len(rows), max(update.size, 1))]
+        rng = rng_for(update.seed, update.step, "order of answers")
+        return [row for _ in range(self.reuse) for batch in rng.sample(batches, len(batches)) for row in batch]
+
+    def _mine(self, update: Update, count: int) -> list[Row]:
+        limit, rng = position_limit(base_of(update.model).config), rng_for(update.seed, update.step, "prompts")
+        new_tokens = min(self.new_tokens, limit * 3 // 4)
+        room = limit - new_tokens - 1
+        prompts: list[Prompt] = []
+        for example in update.look_ahead(update.memory.counts["mined_answers"], count):
+            prompt = answer_prompt(example, update.vocabulary)
+            if prompt := prompt or mining_prompt(example, update.vocabulary, rng.choice(_PREFIXES), rng):
+                prompts.append(replace(prompt, tokens=prompt.tokens[-room:]))
+        decoding = Decoding(new_tokens=new_tokens, stop_at_loop=True, generation_batch_size=self.batch_size)
+        generator = LocalGenerator(update.model, update.vocabulary, update.ends)
+        answers = generator.complete(prompts, decoding, description="Mining answers")
+        end = min(update.ends, default=None)
+        return [
+            marked_row(prompt, answer.tokens, end if answer.finish == "end" else None, update.vocabulary)
+            for prompt, answer in zip(prompts, answers, strict=True)
+        ]
+
+
+def _marked_logged_row(row: Row, update: Update) -> Row:
+    return marked_row(Prompt(row.tokens[: row.start], row.source), row.tokens[row.start :], None, update.vocabulary)
+
+
+def _readable(row: Row, update: Update) -> Json:
+    """The answer in stretches, each with what is done there."""
+    nothing = [0.0] * len(row.tokens)
+    pairs = zip(row.marks.get("turn", nothing), row.marks.get("pressure", nothing), strict=True)
+    actions = ["end" if pressure else "turn" if turn else "hold" for turn, pressure in pairs][row.start :]
+    pieces = zip(actions, update.vocabulary.pieces(row.tokens[row.start :]), strict=True)
+    return {
+        "prompt": update.vocabulary.decode(row.source or row.tokens[: row.start]),
+        "answer": update.vocabulary.decode(row.tokens[row.start :]),
+        "stuck": bool(row.marks),
+        "parts": [
+            [action, "".join(text for _, text in part)] for action, part in groupby(pieces, lambda pair: pair[0])
+        ],
+    }
