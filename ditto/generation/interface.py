@@ -7,6 +7,8 @@ from typing import Literal, Protocol
 from ditto.data.examples import Prompt
 from ditto.generation.decoding import Decoding
 
+Finish = Literal["end", "length", "loop"]
+
 
 @dataclass(frozen=True)
 class Completion:
@@ -14,13 +16,19 @@ class Completion:
 
     Attributes:
         text: without the prompt and without special tokens.
-        tokens: without the end token.
-        finish: "end" if the model ended the text itself, and "length" if it ran into the limit.
+        tokens: without the end token. A server gives none.
+        finish: "end" if the model ended the text itself, "length" if it ran into the limit, and "loop" if it was
+            stopped in a loop.
+        length: how many tokens were written. Unless it is given, as by a server, the number of `tokens`.
     """
 
     text: str
     tokens: list[int]
-    finish: Literal["end", "length"]
+    finish: Finish
+    length: int = 0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "length", self.length or len(self.tokens))
 
 
 class Generator(Protocol):

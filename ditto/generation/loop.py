@@ -23,6 +23,8 @@ Choose = Callable[[Tensor, list[int], list[list[int]]], list[int]]
 
 # Dropping rows copies the cache, so it waits for a few.
 _WORTH_SHRINKING = 0.9
+# These have the padding behind them after the first step, and would apply the whole mask to the one new token.
+_STATE_SPACE_FAMILIES = ("mamba", "mamba2", "falcon_mamba")
 
 
 def generate(
@@ -106,6 +108,7 @@ class _Decoder:
 
     def __init__(self, model: Any, prompts: Sequence[Prompt]) -> None:
         self._model = model
+        self._config = base_of(model).config.get_text_config()
         self._accepted = inspect.signature(type(base_of(model)).forward).parameters
         inputs = _first_inputs(model, prompts)
         self._tokens, self._mask = inputs.get("decoder_input_ids", inputs["input_ids"]), inputs["attention_mask"]
@@ -117,7 +120,13 @@ class _Decoder:
         new = self._tokens if self._cache is None else self._tokens[:, -1:]
         inputs: dict[str, Any] = {"attention_mask": self._mask, "use_cache": True, "return_dict": True}
         if self._cache is not None:
-            inputs["cache" if "cache" in self._accepted else "past_key_values"] = self._cache
+            name = next((name for name in ("cache", "cache_params") if name in self._accepted), "past_key_values")
+            inputs[name] = self._cache
+            if self._config.model_type in _STATE_SPACE_FAMILIES:
+                del inputs["attention_mask"]
+        if getattr(self._config, "output_router_logits", False):
+            # The balancing loss that comes with them cannot read a mask that is longer than the input.
+            inputs["output_router_logits"] = False
         if self._source is None:
             positions = (self._mask.cumsum(1) - 1).clamp(min=0)[:, -new.shape[1] :]
             optional = {"position_ids": positions, "logits_to_keep": 1}
