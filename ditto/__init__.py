@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ditto.evaluation.config import EvaluationConfig
     from ditto.evaluation.mauve import mauve
     from ditto.metrics.evaluate_metric import RepetitionMetric
+    from ditto.metrics.reward import loop_reward
     from ditto.metrics.scoring import make_compute_metrics, score
     from ditto.neurons.interventions import activate, deactivate, scale
     from ditto.neurons.study import NeuronConfig, find_repetition_neurons
@@ -40,6 +41,7 @@ __all__ = [
     "ditto_loss",
     "find_loop",
     "find_repetition_neurons",
+    "loop_reward",
     "make_compute_metrics",
     "mauve",
     "scale",
@@ -53,6 +55,7 @@ _HOMES = {
     "metrics.evaluate_metric": ("RepetitionMetric",),
     "evaluation.config": ("EvaluationConfig",),
     "evaluation.mauve": ("mauve",),
+    "metrics.reward": ("loop_reward",),
     "metrics.scoring": ("make_compute_metrics", "score"),
     "recipe.terms.ditto": ("ditto_loss",),
     "text.loops": ("find_loop",),

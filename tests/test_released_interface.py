@@ -15,7 +15,7 @@ RELEASED = read_json(Path(__file__).parent / "released" / "v0.1" / "interface.js
 
 
 def test_every_name_is_there_and_new_ones_are_added_on_purpose():
-    assert {*ditto.__all__, "DittoSFTTrainer"} == {*RELEASED["names"]}
+    assert {*ditto.__all__, "DittoSFTTrainer"} == {*RELEASED["names"], "loop_reward"}
     assert all(callable(getattr(ditto, name)) for name in RELEASED["names"])
 
 

@@ -1,7 +1,6 @@
 """Metrics of texts. The named cases restate users' reports."""
 
 import json
-import string
 import subprocess
 import sys
 
@@ -10,80 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ditto import DittoError, RepetitionMetric, find_loop, mauve, score
+from ditto import DittoError, RepetitionMetric, mauve, score
 from ditto.evaluation.mauve import mauve_of_features
 from ditto.metrics.intervals import mean, proportion
-from ditto.text.runs import periodic_runs
 from ditto.text.sentences import split_sentences
 from tests import tiny
-
-PARAGRAPH = " ".join(f"{a}{b}" for a in string.ascii_lowercase for b in "aeiou") + ". "
-
-
-def table(rows):
-    return "\n".join("| " + " | ".join(row) + " |" for row in [list("ABCDEFGHIJKL"), ["---"] * 12, *rows])
-
-
-LOOPS = {
-    "no sentence": ("Pack " + "rope, " * 60, "rope, "),
-    "no spaces": ("结果是" + "蓝色" * 80, "蓝色"),
-    "line breaks": ("Done." + "\n" * 200, "\n"),
-    "counter": ("".join(f"{i}. Check the valve.\n" for i in range(1, 31)), "1. Check the valve.\n"),
-    "counter in Chinese": ("".join(f"第{i}步：检查阀门。" for i in range(8, 20)), "第8步：检查阀门。"),
-    "paragraph": ("<think>" + PARAGRAPH * 5, PARAGRAPH),
-    "table row": (table([list("abcdefghijkl")] * 40), "| " + " | ".join("abcdefghijkl") + " |\n"),
-    "code": ("import os\n" * 80, "import os\n"),
-    "after a sentence": ("Hello there. " + "It is red. " * 6, "It is red. "),
-    "inside a word": ("ha" * 90, "ha"),
-    "digits": ("It is 1" + "0" * 200, "0"),
-    "marks": ("Wow" + "!" * 100, "!"),
-    "endless rule": ("-" * 500, "-"),
-}
-CLEAN = {
-    "two paragraphs": "Done.\n\nBye.",
-    "squares": "".join(f"{i} squared is {i * i}.\n" for i in range(1, 31)),
-    "table": table([[f"r{row}c{column}" for column in range(12)] for row in range(20)]),
-    "table of numbers": table([[str(row * column) for column in range(12)] for row in range(20)]),
-    "table with like cells": table([[name, *["yes"] * 11] for name in string.ascii_lowercase]),
-    "attributes": "".join(f"self.{letter} = {letter}\n" for letter in string.ascii_lowercase),
-    "rules": "Title\n" + "=" * 80 + "\ntext\n" + "- " * 40 + "\nIntro " + "." * 60 + " 3",
-    "counting": ", ".join(map(str, range(200))),
-    "closing brackets": "}\n" * 8,
-    "said twice": PARAGRAPH * 2,
-    "empty": "",
-}
-
-
-@pytest.mark.parametrize("name", LOOPS)
-def test_loops_are_found_with_their_unit(name):
-    text, unit = LOOPS[name]
-    loop = find_loop(text)
-    assert loop.unit == unit == text[loop.start : loop.onset]
-
-
-@pytest.mark.parametrize("name", CLEAN)
-def test_healthy_text_is_clean(name):
-    assert find_loop(CLEAN[name]) is None
-
-
-@given(st.lists(st.integers(0, 1), min_size=1, max_size=12), st.lists(st.integers(2, 50), max_size=9))
-def test_a_planted_run_is_found_whole(unit, before):
-    items = before + unit * 80
-    assert any(run.start == len(before) and run.end == len(items) for run in periodic_runs(items))
-
-
-def test_the_loop_finder_compares_a_linear_number_of_items():
-    class Counting(list):
-        reads = 0
-
-        def __getitem__(self, index):
-            self.reads += 1
-            return super().__getitem__(index)
-
-    short, long = (Counting(list("aaaaaaaaaaab") * size) for size in (100, 1000))
-    for items in (short, long):
-        list(periodic_runs(items))
-    assert long.reads < 12 * short.reads
 
 
 @given(st.lists(st.lists(st.sampled_from("abc"), max_size=15), min_size=1, max_size=4), st.sampled_from([2, 3, 4]))

@@ -1,13 +1,22 @@
 """Deciding, while a text is being written, that it will never leave its loop."""
 
+from ditto.text.counted import counted_repeats
+from ditto.text.exact import exact_repeats
 from ditto.text.loops import find_loop
+from ditto.text.pieces import Pieces
+from ditto.text.stale import stale_repeats
 
-_COPIES, _CHARACTERS = 5, 400
+# Reading only the end keeps a call's cost bounded however long a healthy answer grows.
+_TAIL_CHARACTERS = 20_000
 
 
 def loop_is_certain(text: str) -> bool:
-    """Whether writing on would only add to a loop. Where this holds, `find_loop` finds one in the same text."""
-    loop = find_loop(text)
-    if loop is None or len(text) - loop.end > len(loop.unit):
-        return False
-    return loop.copies >= _COPIES and loop.end - loop.start >= _CHARACTERS
+    """Whether `text` is still in a repeat that would be a loop even if it ended here. `find_loop` then finds one.
+
+    >>> loop_is_certain("It is red. " * 5), loop_is_certain("It is red. " * 15)
+    (False, True)
+    """
+    pieces = Pieces(text[-_TAIL_CHARACTERS:])
+    rules = (exact_repeats, counted_repeats, stale_repeats)
+    is_stuck = any(repeat.settled and repeat.end == len(pieces.items) for rule in rules for repeat in rule(pieces))
+    return is_stuck and find_loop(text) is not None
