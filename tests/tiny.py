@@ -28,7 +28,7 @@ RECIPE = {
     "pseudo_share": 0.5,
 }
 EVALUATION = EvaluationConfig(
-    prompts=5, prefix_tokens=6, new_tokens=14, perplexity_rows=3, probe_sentences=2, probe_copies=3
+    prompts=5, prefix_tokens=6, new_tokens=14, perplexity_rows=3, probe_sentences=2, probe_copies=3, task_count=2
 )
 NEURONS = NeuronConfig(
     texts=3,

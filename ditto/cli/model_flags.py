@@ -14,15 +14,17 @@ from ditto.jobs.single import SingleJob
 from ditto.models.loading import Checkpoint, LoadOptions
 
 
-def add_model_and_data(parser: argparse.ArgumentParser, without_data: str) -> None:
-    parser.add_argument("model", help="A model's name on the hub, or its folder.")
+def add_model_and_data(parser: argparse.ArgumentParser, without_data: str, model_is_optional: bool = False) -> None:
+    parser.add_argument(
+        "model", nargs="?" if model_is_optional else None, help="A model's name on the hub, or its folder."
+    )
     parser.add_argument(
         "--data", metavar="SOURCE", help=f"A file, a folder or a hub data set. Without it, {without_data}."
     )
 
 
-def add_measuring_flags(parser: argparse.ArgumentParser, without_data: str) -> None:
-    add_model_and_data(parser, without_data)
+def add_measuring_flags(parser: argparse.ArgumentParser, without_data: str, model_is_optional: bool = False) -> None:
+    add_model_and_data(parser, without_data, model_is_optional)
     parser.add_argument("--out", metavar="DIR", help="A folder for results.json and report.html.")
     parser.add_argument("--seed", type=int, default=42, metavar="N")
     add_flags(parser, DataConfig, "data")

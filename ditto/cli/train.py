@@ -14,7 +14,7 @@ from ditto.storage import Json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model_and_data(parser, "the model writes its own")
+    add_model_and_data(parser, "a chat model gets requests for long answers, and another writes its own text")
     parser.add_argument("--out", metavar="DIR", required=True, help="The run's folder. The same command resumes it.")
     add_run_flags(parser)
 

@@ -1,8 +1,9 @@
 """Generating with one model, and measuring both its repetition and what a cure could have harmed."""
 
+import logging
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from torch import nn
 
@@ -11,9 +12,9 @@ from ditto.data.prompts import evaluation_prompts
 from ditto.data.sentences import SplitExample
 from ditto.data.vocabulary import Vocabulary
 from ditto.errors import DittoError
-from ditto.evaluation.checklist import CHECKS
+from ditto.evaluation.checklist import run_checks
 from ditto.evaluation.config import EvaluationConfig
-from ditto.evaluation.trial import Trial
+from ditto.evaluation.trial import LocalTrial, Split
 from ditto.generation.local import LocalGenerator
 from ditto.metrics.intervals import mean
 from ditto.metrics.scoring import score
@@ -21,6 +22,8 @@ from ditto.models.loading import LoadOptions
 from ditto.models.reference import Reference
 from ditto.models.structure import base_of, position_limit
 from ditto.storage import Json
+
+logger = logging.getLogger(__name__)
 
 _SENTENCE_SOURCES = 32
 
@@ -36,6 +39,7 @@ class Evaluator:
     human: bool = True
     seed: int = 0
     load_options: LoadOptions = field(default_factory=LoadOptions)
+    split: Split = "test"
 
     def prompts(self) -> list[Prompt]:
         config = self.config
@@ -51,42 +55,53 @@ class Evaluator:
         texts = (SplitExample(example, self.vocabulary) for example in self.examples[:_SENTENCE_SOURCES])
         return [sentence.text for text in texts for sentence in text.sentences[1:]]
 
-    def measure(self, model: nn.Module, reference: Reference | None = None) -> Json:
-        """Let the model write, and run every check. Without a `reference`, the model is its own."""
-        prompts = self._fitted(self.prompts(), model)
-        trial = Trial(
+    def measure(self, model: nn.Module, reference: Reference | None = None, baseline: Json | None = None) -> Json:
+        """Let the model write, and run every check. `baseline` is what this gave for the `reference` model."""
+        config = self._fitted_config(model)
+        prompts = self._fitted_prompts(model, config.new_tokens)
+        generator = LocalGenerator(model, self.vocabulary, self.ends)
+        trial = LocalTrial(
+            generator=generator,
+            config=config,
+            seed=self.seed,
+            split=self.split,
+            is_chat=bool(self.vocabulary.tokenizer.chat_template),
+            prompts=prompts,
+            completions=generator.complete(prompts, config, self.seed),
+            baseline=baseline,
             model=model,
             reference=reference or (lambda: nullcontext(model)),
             vocabulary=self.vocabulary,
-            config=self.config,
             load_options=self.load_options,
             examples=self.examples,
             sentences=self.sentences() if self.human else [],
-            prompts=prompts,
-            completions=LocalGenerator(model, self.vocabulary, self.ends).complete(prompts, self.config, self.seed),
         )
-        result: Json = {"intervals": {}}
-        for check in CHECKS:
-            figures = check.run(trial)
-            result |= {**figures, "intervals": result["intervals"] | figures.get("intervals", {})}
-        shown = (self.vocabulary.decode(prompt.source or prompt.tokens) for prompt in prompts)
-        result["samples"] = [{"prompt": prompt, "text": text} for prompt, text in zip(shown, trial.texts, strict=True)]
-        return result
+        return run_checks(trial, [self.vocabulary.decode(prompt.source or prompt.tokens) for prompt in prompts])
 
     def human_rates(self) -> Json | None:
-        if not self.human:
+        """The rates of the data's own continuations, where people wrote any."""
+        prompts = [prompt for prompt in self.prompts() if prompt.reference]
+        if not (self.human and prompts):
             return None
-        prompts = self.prompts()
         references = [prompt.reference for prompt in prompts]
-        rates = score(
-            [self.vocabulary.decode_after(prompt.tokens, prompt.reference) for prompt in prompts], tokens=references
-        )
-        return {**rates, "length": mean(list(map(len, references))).value}
+        texts = [self.vocabulary.decode_after(prompt.tokens, prompt.reference) for prompt in prompts]
+        return {**score(texts, tokens=references), "length": mean(list(map(len, references))).value}
 
-    def _fitted(self, prompts: list[Prompt], model: nn.Module) -> list[Prompt]:
-        room = position_limit(base_of(model).config) - self.config.new_tokens
-        if room < 1:
-            raise DittoError(
-                f"new_tokens is {self.config.new_tokens}, which fills all the model's positions. Lower it."
+    def _fitted_config(self, model: nn.Module) -> EvaluationConfig:
+        """The default length shrinks to fit a short model. One that the user chose must fit as it is."""
+        config, limit = self.config, position_limit(base_of(model).config)
+        if config.new_tokens == EvaluationConfig.new_tokens and config.prefix_tokens + config.new_tokens > limit:
+            config = replace(config, new_tokens=max(limit - config.prefix_tokens, limit // 2))
+        if config.new_tokens >= limit:
+            raise DittoError(f"new_tokens is {config.new_tokens}, which fills all the model's positions. Lower it.")
+        return config
+
+    def _fitted_prompts(self, model: nn.Module, new_tokens: int) -> list[Prompt]:
+        prompts, room = self.prompts(), position_limit(base_of(model).config) - new_tokens
+        if too_long := sum(len(prompt.tokens) > room for prompt in prompts):
+            logger.warning(
+                "%d prompts lose their beginning, since the model has room for %d tokens before %d new ones. "
+                "Lower new_tokens to keep them whole.",
+                *(too_long, room, new_tokens),
             )
-        return [Prompt(p.tokens[-room:], p.source, p.reference, p.expects_end) for p in prompts]
+        return [replace(prompt, tokens=prompt.tokens[-room:]) for prompt in prompts]

@@ -48,7 +48,7 @@ def curves(model: nn.Module, vocabulary: Vocabulary, sentences: Sequence[list[in
     ]
     per_sentence = []
     for scores in score_rows(model, rows, "Probe"):
-        logprobs, correct = (np.reshape(values, (copies, -1)) for values in scores)
+        logprobs, correct = (np.reshape(values, (copies, -1)) for values in (scores.logprobs, scores.correct))
         increased = logprobs > logprobs[0]
         per_sentence.append([np.exp(logprobs).mean(1), increased.mean(1), (increased & correct).mean(1)])
     return dict(zip(("tp", "ip", "wr"), np.mean(per_sentence, axis=0).tolist(), strict=True))

@@ -1,7 +1,8 @@
-"""Text that a model writes itself, for when there is no data."""
+"""For when there is no data: requests for a chat model, and for any other the text that it writes itself."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from torch import nn
 
@@ -11,6 +12,7 @@ from ditto.errors import DittoError
 from ditto.generation.decoding import Decoding
 from ditto.generation.local import LocalGenerator
 from ditto.models.structure import configured, is_seq2seq
+from ditto.tasks.requests import long_requests
 
 # Sampling from the start token alone gives mostly boilerplate; these spread the samples over styles.
 _OPENINGS = (
@@ -24,6 +26,19 @@ def start_prompt(model: nn.Module, vocabulary: Vocabulary) -> list[int]:
     tokenizer = vocabulary.tokenizer
     marks = (tokenizer.bos_token_id, configured(model, "bos_token_id"), tokenizer.eos_token_id, 0)
     return vocabulary.opening or [next(mark for mark in marks if mark is not None)]
+
+
+def request_tokens(messages: Sequence[Mapping[str, Any]], vocabulary: Vocabulary) -> list[int]:
+    """A conversation as the prompt for its next answer."""
+    return vocabulary.encode(
+        vocabulary.tokenizer.apply_chat_template(list(messages), tokenize=False, add_generation_prompt=True)
+    )
+
+
+def own_requests(vocabulary: Vocabulary, count: int, seed: object) -> list[Example]:
+    """For a chat model: prompts that call for long answers, which is where loops are."""
+    prompts = (request_tokens([{"role": "user", "content": text}], vocabulary) for text in long_requests(count, seed))
+    return [Example(tokens, [False] * len(tokens)) for tokens in prompts]
 
 
 def sample_own_text(

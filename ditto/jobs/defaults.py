@@ -10,7 +10,7 @@ import torch
 
 from ditto.data.corpus import DataConfig
 from ditto.errors import DittoError
-from ditto.evaluation.config import EvaluationConfig
+from ditto.evaluation.config import EvaluationConfig, default_new_tokens
 from ditto.jobs.given import Given
 from ditto.jobs.run_config import RunConfig, RunOptions
 from ditto.models.loading import Checkpoint, fast_precision
@@ -22,6 +22,7 @@ from ditto.storage import Json
 
 FIRST_EDITION, TODAYS_EDITION = "v0.1", "v0.2"
 
+_LENGTHS = ("prefix_tokens", "new_tokens")
 _UPDATES = 100
 _LEARNING_RATE, _LORA_LEARNING_RATE = 1.5e-4, 1e-3
 _WARM_UP = 5
@@ -61,11 +62,19 @@ def resolve_recipe(given: Given, has_data: bool, edition: str = TODAYS_EDITION) 
 
 def resolve_evaluation(given: Json, model: Checkpoint, edition: str = TODAYS_EDITION) -> EvaluationConfig:
     """Default lengths shrink to fit a short model. Lengths that the user chose must fit as they are."""
-    config, default, limit = EvaluationConfig(**given), EvaluationConfig(), position_limit(model.config)
-    is_default = config.prefix_tokens == default.prefix_tokens and config.new_tokens == default.new_tokens
-    if is_default and limit < config.row_length:
-        config = replace(config, prefix_tokens=limit // 3, new_tokens=limit - limit // 3)
-    model.check_length(config.new_tokens if model.seq2seq else config.row_length, "prefix_tokens plus new_tokens")
+    limit, paper = position_limit(model.config), EvaluationConfig(new_tokens=EvaluationConfig.paper_tokens)
+    asks_for_the_papers = all(given.get(name, getattr(paper, name)) == getattr(paper, name) for name in _LENGTHS)
+    if asks_for_the_papers and limit < paper.row_length:
+        given = {**given, "prefix_tokens": limit // 3, "new_tokens": limit - limit // 3}
+    if edition == FIRST_EDITION:
+        new_tokens = given.get("new_tokens", paper.new_tokens)
+        defaults = {"new_tokens": new_tokens, "paper_tokens": new_tokens, "stop_at_loop": False, "task_count": 0}
+    else:
+        prefix_tokens = EvaluationConfig(**given).prefix_tokens
+        defaults = {"new_tokens": default_new_tokens(model.is_chat, model.seq2seq, limit, prefix_tokens)}
+    config = EvaluationConfig(**defaults | given)
+    prefix_tokens = 0 if model.seq2seq else config.prefix_tokens
+    model.check_length(prefix_tokens + config.new_tokens, "prefix_tokens plus new_tokens")
     return config
 
 

@@ -14,14 +14,15 @@ from ditto.data.corpus import Corpus, build_corpus, write_dataset
 from ditto.data.examples import Example
 from ditto.errors import DittoError, require_extra
 from ditto.evaluation.evaluator import Evaluator
-from ditto.generation.own_text import sample_own_text
+from ditto.generation.own_text import own_requests, sample_own_text
 from ditto.io.reading import Source
 from ditto.jobs.arguments import training_arguments
-from ditto.jobs.defaults import default_learning_rate, edition_of, resolve
+from ditto.jobs.defaults import default_learning_rate, edition_of, resolve, resolve_recipe
 from ditto.jobs.fitting import MakeTrainer, fit, usual_trainer
 from ditto.jobs.folder import check_folder, claimed, provenance, stored_config
 from ditto.jobs.given import Given
-from ditto.jobs.measuring import check_other_models, encoder_for, measure, source_for
+from ditto.jobs.measuring import check_evaluation, encoder_for, measure, source_for
+from ditto.messages import collected_warnings
 from ditto.models.loading import Checkpoint, LoadOptions
 from ditto.recipe.config import DittoConfig
 from ditto.report.page import write_page
@@ -32,12 +33,14 @@ class Experiment:
     """Use as `with Experiment(…).opened()`. Both steps catch mistakes, before any long work."""
 
     def __init__(self, kind: str, model: str, data: str | None, folder: str | Path, given: Given) -> None:
-        self.kind, self.folder = kind, Path(folder)
+        self.kind, self.folder, self._given = kind, Path(folder), given
+        self.warnings: list[str] = []
         self.original = original = Checkpoint(model, LoadOptions(**given.sections["loading"]))
-        edition = edition_of(stored_config(self.folder).get("job"), given.job)
-        config = resolve(given, original, bool(data), edition)
-        check_other_models(config.evaluation, config.loading)
-        self._source = source_for(original, data, config.data) if data else None
+        self._edition = edition_of(stored_config(self.folder).get("job"), given.job)
+        config = resolve(given, original, bool(data), self._edition)
+        check_evaluation(config.evaluation, config.loading)
+        with collected_warnings(self.warnings):
+            self._source = source_for(original, data, config.data) if data else None
         if self._source is None and original.seq2seq:
             raise DittoError(f"{model} is an encoder-decoder model, which needs articles and summaries. Give --data.")
         self._arguments = training_arguments(config.training, self.folder, config.run.checks)  # joins the ranks
@@ -45,23 +48,39 @@ class Experiment:
             require_extra("peft", "--lora")
         if "wandb" in self._arguments.report_to:
             require_extra("wandb", "report_to=wandb")
+        self._job = {
+            "kind": kind,
+            "model": model,
+            "data": data,
+            "data_hash": _hash(self._source),
+            "defaults": self._edition,
+        }
+        check_folder(self.folder, {"job": self._job})
         # This loads the weights, so it comes after the quick checks, and is their check too.
         rate = default_learning_rate(original, config.run.lora)
         self.config = replace(config, training={"learning_rate": rate, **config.training})
-        self._record = {
-            "job": {"kind": kind, "model": model, "data": data, "data_hash": _hash(self._source), "defaults": edition},
-            **self.config.as_json(),
-        }
-        check_folder(self.folder, self._record)
 
     @contextmanager
     def opened(self) -> Iterator["Experiment"]:
-        with tempfile.TemporaryDirectory(prefix="ditto-") as scratch:
+        with tempfile.TemporaryDirectory(prefix="ditto-") as scratch, collected_warnings(self.warnings):
             # Faults of the data show before the folder is touched.
             corpus = self._read_corpus(self._source, Path(scratch)) if self._source else None
+            if corpus and not corpus.has_answers:
+                self.config = replace(self.config, ditto=resolve_recipe(self._given, False, self._edition))
+                check_trains_on_prompts(self.config.ditto)
+            check_folder(self.folder, self._record)
             with claimed(self.folder, self._record):
                 self.corpus = corpus or self._own_corpus(Path(scratch))
                 yield self
+
+    @property
+    def _record(self) -> Json:
+        return {"job": self._job, **self.config.as_json()}
+
+    @property
+    def _asks_own_requests(self) -> bool:
+        """With no data, a chat model gets requests for long answers. The other recipes need text, which it writes."""
+        return self.original.is_chat and self.config.ditto.mines_long_answers and self.config.ditto.penalises
 
     def train(
         self,
@@ -82,9 +101,10 @@ class Experiment:
             quick = {
                 "prompts": config.run.validation_prompts,
                 "mauve": False,
+                "task_count": min(config.evaluation.task_count, config.run.validation_tasks),
                 "perplexity_rows": config.run.validation_prompts,
             }
-            validator = self._evaluator(self.corpus.validation, **quick)
+            validator = replace(self._evaluator(self.corpus.validation, **quick), split="validation")
             return fit(self._checkpoint(start), self.corpus, validator, config, args, self.folder / name, make_trainer)
 
         record = self._stage(f"{name}.training", work)
@@ -102,17 +122,23 @@ class Experiment:
         self.train("base", DittoConfig.preset("mle"), make_trainer=make_trainer, max_steps=run.mle_steps)
         return self.folder / "base"
 
-    def measure(self, name: str, model: Path | None = None, **evaluation: Any) -> Json:
-        """Evaluate the original, or the model in a folder, on the test data."""
+    def measure(self, name: str, model: Path | None = None, baseline: Json | None = None, **evaluation: Any) -> Json:
+        """Evaluate the original, or the model in a folder, on the test data. `baseline` is the original's result."""
         evaluator = self._evaluator(self.corpus.test, **evaluation)
-        return self._stage(f"{name}.evaluation", lambda: measure(self._checkpoint(model), evaluator, self.original))
+        return self._stage(
+            f"{name}.evaluation", lambda: measure(self._checkpoint(model), evaluator, self.original, baseline)
+        )
 
     def human_rates(self) -> Json | None:
         return self._evaluator(self.corpus.test).human_rates()
 
     def finish(self, content: Json) -> Json:
         """Write results.json and report.html."""
-        results = {**provenance(self.kind, self.original.name, self._arguments.seed, self._record), **content}
+        results = {
+            **provenance(self.kind, self.original.name, self._arguments.seed, self._record),
+            **content,
+            "warnings": self.warnings,
+        }
         if ranks.is_main():
             storage.save(self.folder / "results.json", results)
             write_page(results, self.folder / "report.html")
@@ -131,14 +157,19 @@ class Experiment:
         config = self.config
         sizes = (config.data.own_samples, config.run.validation_prompts, config.evaluation.prompts)
 
+        seed = self._arguments.seed
+
         def sample() -> Json:
-            model, seed = self.original.load(), self._arguments.seed
+            model = self.original.load()
             examples = sample_own_text(
                 model, self.original.vocabulary, self.original.ends, sum(sizes), config.data.max_length, seed
             )
             return {"rows": [example.tokens for example in examples]}
 
-        examples = list(map(Example.plain, self._stage("own_text", sample)["rows"]))
+        if self._asks_own_requests:
+            examples = own_requests(self.original.vocabulary, sum(sizes), seed)
+        else:
+            examples = list(map(Example.plain, self._stage("own_text", sample)["rows"]))
         train, held_out = examples[: sizes[0]], examples[sizes[0] :]
         return Corpus(write_dataset(train, scratch), held_out[: sizes[1]], held_out[sizes[1] :], human=False)
 
@@ -158,9 +189,22 @@ class Experiment:
         return Checkpoint(str(folder), self.config.loading) if folder else self.original
 
     def _stage(self, name: str, work: Callable[[], Json]) -> Json:
-        content = storage.cached(self.folder / "stages" / f"{name}.json", work, write=ranks.is_main())
+        def work_with_warnings() -> Json:
+            with collected_warnings([]) as warnings:
+                return {**work(), "warnings": warnings}
+
+        content = storage.cached(self.folder / "stages" / f"{name}.json", work_with_warnings, write=ranks.is_main())
+        self.warnings += [warning for warning in content.pop("warnings", []) if warning not in self.warnings]
         ranks.barrier()
         return content
+
+
+def check_trains_on_prompts(recipe: DittoConfig) -> None:
+    if not (recipe.penalises and (recipe.mines_long_answers or recipe.mined_share)):
+        raise DittoError(
+            "The data holds prompts with no answers to learn, and this recipe mines none. Give data with answers, or "
+            "use the default recipe."
+        )
 
 
 def _hash(source: Source | None) -> str | None:

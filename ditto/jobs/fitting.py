@@ -44,6 +44,14 @@ class _Candidates(TrainerCallback):
         control.should_save |= control.should_evaluate
 
 
+class _StopWhenCured(TrainerCallback):
+    """Where there is no data to learn, training on after a clean validation could only do harm."""
+
+    def on_evaluate(self, args: Any, state: Any, control: Any, metrics: Json, **_: Any) -> None:
+        if not any(metrics.get(f"eval_{name}") for name in ("loop_rate", "never_ends", "harms")):
+            control.should_training_stop = True
+
+
 @dataclass(frozen=True)
 class Stage:
     """What a stage's trainer is made of. The model is loaded, and has its adapter if the run asks for one."""
@@ -87,6 +95,7 @@ def fit(
     trainer = make_trainer(
         Stage(_prepared(start, config), start.tokenizer, args, corpus.train, eval_dataset, config.ditto)
     )
+    trainer.logged_loops, trainer.mined_folder = corpus.logged_loops, target.parent / "mined" / target.name
     trainer.remove_callback(PrinterCallback)
     if trainer.pop_callback(ProgressCallback):
         trainer.add_callback(_QuietProgress)
@@ -95,6 +104,8 @@ def fit(
         checks.on_init_end(args, trainer.state, trainer.control, model=trainer.model)
         trainer.add_callback(checks)
         trainer.add_callback(_Candidates)
+        if config.ditto.mines_long_answers and not config.ditto.learn_data:
+            trainer.add_callback(_StopWhenCured)
     prompts = [validator.vocabulary.decode(e.source or e.tokens) for e in corpus.validation[:_NEURON_PROMPTS]]
     neurons = RepetitionNeuronCallback(config.neurons, prompts=prompts)
     if config.run.neurons:
@@ -124,7 +135,7 @@ def _prepared(start: Checkpoint, config: RunConfig) -> Any:
     if config.run.lora:
         from ditto.models.adapters import add_lora
 
-        return add_lora(model, config.run.lora_rank)
+        return add_lora(model, config.run.lora_rank, config.run.lora_layers)
     if config.run.freeze_embeddings:
         for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
             layer.requires_grad_(False)

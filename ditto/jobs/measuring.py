@@ -9,15 +9,18 @@ from ditto.errors import require_extra
 from ditto.evaluation.config import EvaluationConfig
 from ditto.evaluation.evaluator import Evaluator
 from ditto.evaluation.probe import probe
-from ditto.generation.own_text import sample_own_text
+from ditto.generation.own_text import own_requests, sample_own_text
 from ditto.io.reading import Source
 from ditto.models.loading import Checkpoint, LoadOptions
 from ditto.models.structure import position_limit
 from ditto.storage import Json
+from ditto.tasks.user_tasks import read_tasks
 
 
-def check_other_models(config: EvaluationConfig, options: LoadOptions) -> None:
-    """The models that an evaluation names must exist, and that should show before any long work."""
+def check_evaluation(config: EvaluationConfig, options: LoadOptions) -> None:
+    """The models and files that an evaluation names must exist, and that should show before any long work."""
+    if config.tasks:
+        read_tasks(config.tasks)
     if config.judge:
         Checkpoint(config.judge, options)
     if config.mauve:
@@ -39,11 +42,18 @@ def read_examples(checkpoint: Checkpoint, data: str, config: DataConfig, length:
 
 
 def evaluator_for(
-    checkpoint: Checkpoint, data: str | None, reading: DataConfig, config: EvaluationConfig, seed: int
+    checkpoint: Checkpoint,
+    data: str | None,
+    reading: DataConfig,
+    config: EvaluationConfig,
+    seed: int,
+    plain_text: bool = False,
 ) -> Evaluator:
-    """On the source's text, or with none on the model's own."""
+    """On the source's text, or with none on our requests or, for a base model or `plain_text`, the model's own."""
     if data:
         examples = read_examples(checkpoint, data, reading, config.row_length)
+    elif checkpoint.is_chat and not plain_text:
+        examples = own_requests(checkpoint.vocabulary, config.prompts, seed)
     else:
         model = checkpoint.load()
         examples = sample_own_text(
@@ -52,9 +62,11 @@ def evaluator_for(
     return Evaluator(checkpoint.vocabulary, checkpoint.ends, examples, config, bool(data), seed, checkpoint.options)
 
 
-def measure(checkpoint: Checkpoint, evaluator: Evaluator, original: Checkpoint) -> Json:
+def measure(checkpoint: Checkpoint, evaluator: Evaluator, original: Checkpoint, baseline: Json | None = None) -> Json:
     model, config = checkpoint.load(), evaluator.config
-    result = evaluator.measure(model, lambda: nullcontext(model if checkpoint is original else original.load()))
+    result = evaluator.measure(
+        model, lambda: nullcontext(model if checkpoint is original else original.load()), baseline
+    )
     if config.probe_sentences:
         sizes = (config.probe_sentences, config.probe_copies)
         result["probe"] = probe(model, evaluator.vocabulary, evaluator.sentences(), *sizes, seed=evaluator.seed)

@@ -22,11 +22,13 @@ class RunOptions(Options):
 
     lora: bool = option(False, "Train a LoRA adapter, which needs the peft extra.")
     lora_rank: int = option(16, "The adapter's rank.", low=1)
+    lora_layers: int | None = option(None, "Adapt only this many top layers, which is faster. null: all.", low=1)
     merge: bool = option(False, "Merge the adapter into the saved model, and keep it in adapter/ too.")
     freeze_embeddings: bool = option(True, "Leave the embeddings and the output head as they are.")
     dropout: bool = option(False, "Keep the model's dropout, whose noise the anchor would have to fight.")
     checks: int = option(2, "Validations during training; the best harmless one is kept. 0 keeps the last.", low=0)
     validation_prompts: int = option(24, "Prompts in each of those validations.", low=1)
+    validation_tasks: int = option(42, "The most built-in tasks in each of them.", low=0)
     neurons: bool = option(False, "Follow the repetition neurons through training.")
     mle_steps: int = option(0, "In the recipes, the updates of the MLE stage that comes first.", low=0)
     decodings: tuple[Strategy, ...] = option(("greedy",), "In the recipes, the decodings to evaluate.")

@@ -7,13 +7,15 @@ from pathlib import Path
 
 from ditto import ranks, storage
 from ditto.data.corpus import DataConfig
+from ditto.errors import DittoError
 from ditto.evaluation.config import EvaluationConfig
 from ditto.evaluation.copy_texts import STORY
 from ditto.evaluation.probe import probe
+from ditto.evaluation.verdict import verdict
 from ditto.io.reading import ReadOptions, Source
-from ditto.jobs.defaults import edition_of, resolve_evaluation
+from ditto.jobs.defaults import FIRST_EDITION, edition_of, resolve_evaluation
 from ditto.jobs.folder import claimed, provenance, stored_config
-from ditto.jobs.measuring import check_other_models, evaluator_for, measure, read_examples
+from ditto.jobs.measuring import check_evaluation, evaluator_for, measure, read_examples
 from ditto.models.loading import Checkpoint
 from ditto.models.structure import position_limit
 from ditto.neurons.looping_texts import Found
@@ -40,15 +42,23 @@ class SingleJob:
     def edition(self) -> str:
         return edition_of(stored_config(self.folder).get("job") if self.folder else None)
 
-    def evaluate(self, given: Json) -> Json:
+    def evaluate(self, given: Json, against: str | None = None) -> Json:
+        """With `against`, that model is measured on the same prompts first, and a verdict compares the two."""
+        original = Checkpoint(against, self.checkpoint.options) if against else self.checkpoint
+        if original.tokenizer.get_vocab() != self.checkpoint.tokenizer.get_vocab():
+            raise DittoError(
+                f"{against} has another tokenizer. --against is for the model that this one was made from."
+            )
         config = resolve_evaluation(given, self.checkpoint, self.edition)
-        check_other_models(config, self.checkpoint.options)
-        evaluator = evaluator_for(self.checkpoint, self.data, self.reading, config, self.seed)
+        check_evaluation(config, self.checkpoint.options)
+        evaluator = evaluator_for(original, self.data, self.reading, config, self.seed, self.edition == FIRST_EDITION)
 
         def work() -> Json:
-            return {**measure(self.checkpoint, evaluator, self.checkpoint), "human": evaluator.human_rates()}
+            before = measure(original, evaluator, original) if against else None
+            result = {**measure(self.checkpoint, evaluator, original, before), "human": evaluator.human_rates()}
+            return {**result, "before": before, "verdict": verdict(before, result)} if before else result
 
-        return self._run("evaluate", asdict(config), work)
+        return self._run("evaluate", {**asdict(config), "against": against}, work)
 
     def probe(self, sentences: int, copies: int, books: str | None) -> Json:
         self.checkpoint.check_length(copies + 1, "One token for each of --copies")
@@ -57,7 +67,11 @@ class SingleJob:
         texts = Source(books, ReadOptions(encoding=self.reading.encoding)).documents() if books else []
         book = [sentence for text in texts for sentence in split_sentences(text.text)] or STORY
         has_text = self.data or not self.checkpoint.seq2seq
-        own = evaluator_for(self.checkpoint, self.data, self.reading, config, self.seed).sentences() if has_text else []
+        own = (
+            evaluator_for(self.checkpoint, self.data, self.reading, config, self.seed, plain_text=True).sentences()
+            if has_text
+            else []
+        )
 
         def work() -> Json:
             model = self.checkpoint.load()
@@ -90,9 +104,15 @@ class SingleJob:
         }
         config = storage.plain({"job": job, "data": asdict(self.reading), kind: settings})
         claim = {**config, kind: {key: config[kind][key] for key in fixed or settings}}
-        with claimed(self.folder, claim) if self.folder else nullcontext():
-            results = {**provenance(kind, self.checkpoint.name, self.seed, config), **work()}
-            if self.folder and ranks.is_main():
-                storage.save(self.folder / "results.json", results)
-                write_page(results, self.folder / "report.html")
-        return results
+        return run_in(self.folder, config, work, claim)
+
+
+def run_in(folder: Path | None, config: Json, work: Callable[[], Json], claim: Json | None = None) -> Json:
+    """Do the work and, given a folder, write its results and its report there. The folder must match `claim`."""
+    job = config["job"]
+    with claimed(folder, claim or config) if folder else nullcontext():
+        results = {**provenance(job["kind"], job["model"], job["seed"], config), **work()}
+        if folder and ranks.is_main():
+            storage.save(folder / "results.json", results)
+            write_page(results, folder / "report.html")
+    return results

@@ -12,7 +12,7 @@ def train(experiment: Experiment) -> Json:
     config, model = experiment.config, experiment.folder / "model"
     before = experiment.measure("before")
     training = experiment.train(model.name, config.ditto, checks=config.run.checks)
-    after = experiment.measure("after", model)
+    after = experiment.measure("after", model, before)
     outcome = verdict(before, after)
     outcome["text"] += _selection_note(training)
     content = {

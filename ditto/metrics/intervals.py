@@ -54,3 +54,10 @@ def _bootstrap(sums: np.ndarray, counts: np.ndarray) -> Estimate:
     draws = (rng.integers(len(sums), size=len(sums)) for _ in range(_RESAMPLES))
     low, high = np.percentile([sums[draw].sum() / counts[draw].sum() for draw in draws], [2.5, 97.5])
     return Estimate(float(sums.sum() / counts.sum()), float(low), float(high))
+
+
+def chance_of_so_large_a_rise(before: Sequence[float], after: Sequence[float]) -> float:
+    """A one-sided paired permutation test: how often the mean would rise as much if each pair's order were random."""
+    changes = np.array(after, dtype=float) - np.array(before, dtype=float)
+    signs = np.random.default_rng(0).choice([-1, 1], size=(4 * _RESAMPLES, len(changes)))
+    return float(np.mean(signs @ changes >= changes.sum() - 1e-9))

@@ -16,6 +16,7 @@ class Measure:
         worse: the direction in which it gets worse.
         tolerance: None for a figure that is shown but never called harm.
         relative: the tolerance is a share of the figure before training.
+        perfect: for a figure that compares two models, what the model before training has.
         excused: given the results before and after, whether a worse figure is no harm after all.
     """
 
@@ -25,6 +26,7 @@ class Measure:
     tolerance: float | None = None
     relative: bool = False
     digits: int = 3
+    perfect: float | None = None
     excused: Callable[[Json, Json], bool] = lambda before, after: False
 
     def text(self, value: float | None) -> str:

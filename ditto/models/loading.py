@@ -49,6 +49,7 @@ class Checkpoint:
         if not self.tokenizer("a", add_special_tokens=False)["input_ids"]:
             raise DittoError(f"{name} has no usable tokenizer. Save one beside the model with save_pretrained.")
         self.seq2seq = bool(self.config.is_encoder_decoder)
+        self.is_chat = bool(self.tokenizer.chat_template) and not self.seq2seq
 
     @cached_property
     def ends(self) -> set[int]:

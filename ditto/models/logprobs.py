@@ -31,10 +31,11 @@ class Batch:
 
 
 class TokenScores(NamedTuple):
-    """One row's tokens from its `start` on: their log-probabilities, and whether each was the model's first choice."""
+    """One row's tokens from its `start` on: their log-probabilities, whether each was first choice, and what was."""
 
     logprobs: list[float]
     correct: list[bool]
+    first_choices: list[int]
 
 
 def batch_of_rows(model: nn.Module, rows: Sequence[Row]) -> Batch:
@@ -122,10 +123,13 @@ def score_rows(model: nn.Module, rows: Sequence[Row], description: str | None = 
 
         def read(logprobs: Tensor, chunk: slice) -> Tensor:
             of_target = logprobs.gather(1, targets[chunk, None])[:, 0]
-            return torch.stack([of_target, of_target >= logprobs.amax(1)], dim=1)
+            highest, first_choice = logprobs.max(1)
+            return torch.stack([of_target, of_target >= highest, first_choice], dim=1)
 
         parts = read_logprobs(model, batch, read).split(batch.scored.sum(1).tolist())
-        return [TokenScores(part[:, 0].tolist(), part[:, 1].bool().tolist()) for part in parts]
+        return [
+            TokenScores(part[:, 0].tolist(), part[:, 1].bool().tolist(), part[:, 2].long().tolist()) for part in parts
+        ]
 
     # Rows of like length share a batch, which saves padding.
     order = sorted(range(len(rows)), key=lambda index: len(rows[index].tokens) + len(rows[index].source or ()))

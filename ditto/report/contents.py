@@ -30,8 +30,17 @@ def sections(results: Json) -> list[Section]:
             return [Section("Neurons", "", tables.neuron_tables(results), figures.neuron_figures(results))]
         case "probe":
             return _of_probe(results["probe"])
-    measures = measures_table("Measures", MEASURES, {"Model": results, "Human": results["human"]})
-    return [Section("Measures", "", [measures]), *_of_probe(results.get("probe"))]
+    columns = {**sampled(results), "Human": results["human"]}
+    measures = measures_table("Measures", MEASURES, columns, results.get("verdict", {}).get("harms", ()))
+    absent = ", ".join(MEASURES[name].label for name in results.get("absent", []))
+    return [
+        Section("Measures", absent and f"Absent, since they need the weights: {absent}.", [measures]),
+        *_of_probe(results.get("probe")),
+    ]
+
+
+def loop_curve(results: Json) -> Figures:
+    return figures.loop_curve_figures(sampled(results))
 
 
 def tables_of(results: Json) -> list[Table]:
@@ -45,6 +54,8 @@ def sampled(results: Json) -> dict[str, Json]:
             return {"Before": results["before"], "After": results["after"]}
         case "compare":
             return {name: result for name, result in results["methods"].items() if "samples" in result}
+    if results.get("before"):
+        return {"Before": results["before"], "After": results}
     return {"Model": results} if "samples" in results else {}
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ditto.evaluation.checklist import MEASURES
 from ditto.storage import Json
@@ -21,6 +21,18 @@ def png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=130)
     return buffer.getvalue()
+
+
+def loop_curve_figures(models: Mapping[str, Json]) -> Figures:
+    figures: Figures = {}
+    if curves := {name: result["loop_curve"] for name, result in models.items() if "loop_curve" in result}:
+        axes = _axes(figures, "Texts that have looped", "tokens written", "share of texts", width=6)
+        for name, curve in curves.items():
+            axes.plot(curve["tokens"], curve["share"], label=name)
+        axes.set_ylim(-0.02, 1.02)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.legend(fontsize=8)
+    return figures
 
 
 def training_figures(history: Sequence[Json]) -> Figures:

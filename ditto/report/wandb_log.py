@@ -10,7 +10,7 @@ from ditto.evaluation.checklist import MEASURES
 from ditto.recipe.build import build_recipe
 from ditto.recipe.config import DittoConfig
 from ditto.recipe.stream import log_keys
-from ditto.report.contents import sampled, sections
+from ditto.report.contents import loop_curve, sampled, sections
 from ditto.report.figures import Figures, png
 from ditto.storage import Json
 
@@ -32,7 +32,7 @@ def log_figures(section: str, figures: Figures, scalars: Mapping[str, float], st
 def log_report(results: Json) -> None:
     """All that the HTML page shows. It ends the run, whose farewell would otherwise follow the result on stdout."""
     wandb, run = _wandb(), _run()
-    content: Json = {}
+    content = _images("repetition", loop_curve(results))
     for section in sections(results):
         content |= _images(section.title.lower(), section.figures)
         for table in section.tables:

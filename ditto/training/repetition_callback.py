@@ -12,10 +12,10 @@ from ditto import ranks
 from ditto.data.examples import Example, examples_in_batch, examples_of_texts
 from ditto.data.vocabulary import Vocabulary
 from ditto.errors import DittoError
-from ditto.evaluation.config import EvaluationConfig
+from ditto.evaluation.config import EvaluationConfig, default_new_tokens
 from ditto.evaluation.evaluator import Evaluator
 from ditto.evaluation.verdict import harms
-from ditto.generation.own_text import sample_own_text
+from ditto.generation.own_text import own_requests, sample_own_text
 from ditto.metrics.scoring import scalars
 from ditto.models.reference import ReferenceModel
 from ditto.models.structure import base_of, end_ids, is_seq2seq, position_limit
@@ -49,7 +49,7 @@ class RepetitionCallback(TrainerCallback):
         if every is not None and every < 1:
             raise DittoError(f"every must be at least 1, not {every}.")
         self.result: Json | None = None
-        self._texts, self._config, self._every = texts, config or EvaluationConfig(), every
+        self._texts, self._config, self._every = texts, config, every
         self._evaluator: Evaluator | None = None
         self._original: ReferenceModel | None = None
         self._baseline: Json | None = None
@@ -114,7 +114,7 @@ class RepetitionCallback(TrainerCallback):
         with self._original() as original:
             self._evaluator = self._evaluator or self._make_evaluator(original, args.seed, context)
             self._baseline = self._baseline or self._evaluator.measure(original)
-        result = self._evaluator.measure(context["model"], self._original)
+        result = self._evaluator.measure(context["model"], self._original, self._baseline)
         count = len(harms(self._baseline, result))
         return {
             **result,
@@ -123,15 +123,22 @@ class RepetitionCallback(TrainerCallback):
         }
 
     def _make_evaluator(self, model: nn.Module, seed: int, context: Json) -> Evaluator:
-        config, tokenizer = self._config, require_tokenizer(model, context.get("processing_class"))
+        tokenizer = require_tokenizer(model, context.get("processing_class"))
         ends, limit = end_ids(model, tokenizer), position_limit(base_of(model).config)
+        is_chat, prefix = bool(tokenizer.chat_template) and not is_seq2seq(model), EvaluationConfig.prefix_tokens
+        config = self._config or EvaluationConfig(
+            new_tokens=default_new_tokens(is_chat, is_seq2seq(model), limit, prefix)
+        )
         vocabulary, count = Vocabulary(tokenizer, ends), max(config.prompts, config.perplexity_rows)
         examples = examples_of_texts(self._texts, tokenizer, limit, is_seq2seq(model))
         examples = examples or _first_examples(context.get("eval_dataloader"), count, is_seq2seq(model))
         if examples:
-            return Evaluator(vocabulary, ends, examples, config, seed=seed)
-        own = sample_own_text(model, vocabulary, ends, count, min(config.row_length, limit), (seed, "callback"))
-        return Evaluator(vocabulary, ends, own, config, human=False, seed=seed)
+            return Evaluator(vocabulary, ends, examples, config, seed=seed, split="validation")
+        if is_chat:
+            own = own_requests(vocabulary, count, (seed, "callback"))
+        else:
+            own = sample_own_text(model, vocabulary, ends, count, min(config.row_length, limit), (seed, "callback"))
+        return Evaluator(vocabulary, ends, own, config, human=False, seed=seed, split="validation")
 
 
 def _first_examples(loader: Any, count: int, seq2seq: bool) -> list[Example]:
@@ -140,6 +147,8 @@ def _first_examples(loader: Any, count: int, seq2seq: bool) -> list[Example]:
         return []
     batches = (loader.collate_fn([row]) for row in islice(loader.dataset, count))
     examples = [
-        example for batch in batches for example in examples_in_batch({"labels": batch["input_ids"], **batch}, seq2seq)
+        example
+        for batch in batches
+        for example in examples_in_batch({"labels": batch["input_ids"], **batch}, seq2seq, keep_prompts=True)
     ]
     return ranks.gather(examples)[0]

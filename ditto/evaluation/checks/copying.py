@@ -10,7 +10,7 @@ from ditto.data.examples import IGNORE, Row
 from ditto.data.vocabulary import Vocabulary
 from ditto.evaluation.check import Check
 from ditto.evaluation.copy_texts import copy_tasks
-from ditto.evaluation.trial import Trial
+from ditto.evaluation.trial import LocalTrial
 from ditto.generation.decoding import Decoding
 from ditto.metrics.intervals import Estimate, flatten, pooled_mean
 from ditto.metrics.measure import Measure
@@ -65,7 +65,7 @@ def _hits(model: nn.Module, vocabulary: Vocabulary, rows: list[Row], decoding: D
     return hits
 
 
-def _run(trial: Trial) -> Json:
+def _run(trial: LocalTrial) -> Json:
     return flatten(copying(trial.model, trial.vocabulary, trial.sentences, trial.config))
 
 
@@ -79,4 +79,5 @@ CHECK = Check(
         "copy_code": Measure("Copying code", "copying", "lower", 0.10),
     },
     _run,
+    LocalTrial,
 )

@@ -7,7 +7,7 @@ from torch import nn
 from ditto.data.examples import Row
 from ditto.data.vocabulary import Vocabulary
 from ditto.evaluation.check import Check
-from ditto.evaluation.trial import Trial
+from ditto.evaluation.trial import LocalTrial
 from ditto.generation.own_text import start_prompt
 from ditto.metrics.intervals import Estimate, flatten, pooled_mean
 from ditto.metrics.measure import Measure
@@ -15,6 +15,8 @@ from ditto.models.loading import Checkpoint
 from ditto.models.logprobs import score_rows
 from ditto.models.structure import position_limit
 from ditto.storage import Json
+
+_JUDGED_TOKENS = 256
 
 
 def surprise(judge: nn.Module, rows: Sequence[Row]) -> Estimate | None:
@@ -31,9 +33,9 @@ def surprise(judge: nn.Module, rows: Sequence[Row]) -> Estimate | None:
     )
 
 
-def _judged_by_the_reference(trial: Trial) -> Estimate | None:
+def _judged_by_the_reference(trial: LocalTrial) -> Estimate | None:
     rows = [
-        Row(prompt.tokens + completion.tokens, len(prompt.tokens), prompt.source)
+        Row(prompt.tokens + completion.tokens[:_JUDGED_TOKENS], len(prompt.tokens), prompt.source)
         for prompt, completion in zip(trial.prompts, trial.completions, strict=True)
         if completion.tokens
     ]
@@ -41,7 +43,7 @@ def _judged_by_the_reference(trial: Trial) -> Estimate | None:
         return surprise(judge, rows)
 
 
-def _judged_by_another_model(trial: Trial, name: str) -> Estimate | None:
+def _judged_by_another_model(trial: LocalTrial, name: str) -> Estimate | None:
     """The judge has a tokenizer of its own. Prompt and text get half of its positions each."""
     checkpoint = Checkpoint(name, trial.load_options)
     judge, theirs = checkpoint.load(), Vocabulary(checkpoint.tokenizer)
@@ -50,12 +52,12 @@ def _judged_by_another_model(trial: Trial, name: str) -> Estimate | None:
     for prompt, text in zip(trial.prompts, trial.texts, strict=True):
         context = theirs.opening + theirs.encode(trial.vocabulary.decode(prompt.source or prompt.tokens))
         context = (context or start_prompt(judge, theirs))[-half:]
-        if tokens := theirs.encode(text)[:half]:
+        if tokens := theirs.encode(text)[: min(half, _JUDGED_TOKENS)]:
             rows.append(Row(tokens, 0, context) if checkpoint.seq2seq else Row(context + tokens, len(context)))
     return surprise(judge, rows)
 
 
-def _run(trial: Trial) -> Json:
+def _run(trial: LocalTrial) -> Json:
     judge = trial.config.judge
     return flatten({"surprise": _judged_by_another_model(trial, judge) if judge else _judged_by_the_reference(trial)})
 
@@ -65,4 +67,5 @@ CHECK = Check(
         "surprise": Measure("Surprise (nats)", "quality", "higher", 0.6, digits=2),
     },
     _run,
+    LocalTrial,
 )

@@ -7,7 +7,7 @@ from torch import nn
 
 from ditto.data.examples import Example, Row
 from ditto.evaluation.check import Check
-from ditto.evaluation.trial import Trial
+from ditto.evaluation.trial import LocalTrial
 from ditto.metrics.intervals import Estimate, flatten, pooled_mean
 from ditto.metrics.measure import Measure
 from ditto.models.logprobs import first_predicted, score_rows
@@ -34,7 +34,7 @@ def perplexity(model: nn.Module, examples: Sequence[Example]) -> dict[str, Estim
     }
 
 
-def _run(trial: Trial) -> Json:
+def _run(trial: LocalTrial) -> Json:
     return flatten(perplexity(trial.model, trial.examples[: trial.config.perplexity_rows]))
 
 
@@ -48,4 +48,5 @@ CHECK = Check(
         "accuracy": Measure("Accuracy", "quality", "lower", 0.03),
     },
     _run,
+    LocalTrial,
 )

@@ -8,6 +8,7 @@ from random import Random
 from ditto.data.examples import Row
 from ditto.data.sentences import SplitExample
 from ditto.data.vocabulary import Vocabulary
+from ditto.generation.own_text import request_tokens
 from ditto.models.structure import base_of, is_seq2seq, position_limit
 from ditto.recipe.sources.copy_forms import copy_text
 from ditto.recipe.stream import Update
@@ -54,9 +55,7 @@ def copy_row(sentences: Sequence[str], vocabulary: Vocabulary, length: int, rng:
     if vocabulary.answer_header and rng.random() < _CHAT_SHARE:
         cut = text.rfind(" ", 0, rng.randint(0, len(text) // 2)) + 1
         request = [{"role": "user", "content": f"Continue this:\n{text[:cut]}"}]
-        prompt = vocabulary.encode(
-            vocabulary.tokenizer.apply_chat_template(request, tokenize=False, add_generation_prompt=True)
-        )
+        prompt = request_tokens(request, vocabulary)
         text = text[cut:]
     else:
         prompt = vocabulary.opening
