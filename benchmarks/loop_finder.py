@@ -21,7 +21,7 @@ Answers = list[tuple[str, str]]
 
 PASSAGE_CHARACTERS = 4000
 CHECK_EVERY_CHARACTERS = 100  # about 24 tokens
-CHECKED_CHARACTERS = 12_000
+LONG_CHARACTERS, LONG_CHECK_EVERY_CHARACTERS = 12_000, 2000
 WORD_OR_MARK = re.compile(r"\w+|[^\w\s]")
 
 
@@ -107,7 +107,8 @@ def compare_rules(data: Path, answers: Answers) -> None:
 
 
 def first_stop(text: str) -> int | None:
-    lengths = range(CHECK_EVERY_CHARACTERS, min(len(text), CHECKED_CHARACTERS), CHECK_EVERY_CHARACTERS)
+    step = LONG_CHECK_EVERY_CHARACTERS if len(text) > LONG_CHARACTERS else CHECK_EVERY_CHARACTERS
+    lengths = range(step, len(text), step)
     return next((length for length in lengths if loop_is_certain(text[:length])), None)
 
 
@@ -115,20 +116,19 @@ def measure_stopping(answers: Answers) -> None:
     stops: dict[str, list[int | None]] = {}
     delays, saved = [], []
     for label, text in answers:
-        if len(text) > CHECKED_CHARACTERS:
-            continue
         loop, stop = find_loop(text), first_stop(text)
         if label == "loop":
             label = "loop to the end" if loop and not text[loop.end :].strip() else "loop that is left or missed"
         stops.setdefault(label, []).append(stop)
-        if loop and stop and label == "loop to the end":
+        if loop and stop and label == "loop to the end" and len(text) <= LONG_CHARACTERS:
             delays.append(stop - loop.onset)
             saved.append((len(text) - stop, len(text)))
     rows = [[label, str(len(found)), str(sum(map(bool, found)))] for label, found in stops.items()]
     print_table(["Answers", "Count", "Stopped"], rows)
     unwritten, total = map(sum, zip(*saved, strict=True))
+    print(f"In the {len(delays)} stopped loops of up to {LONG_CHARACTERS} characters:")
     print(f"Characters from onset to stop: median {median(delays):.0f}, 90% within {quantiles(delays, n=10)[-1]:.0f}.")
-    print(f"Of the stopped loops' text, {unwritten / total:.0%} is not written.\n")
+    print(f"Of their text, {unwritten / total:.0%} is not written.\n")
 
 
 def compare_rewards(data: Path, answers: Answers) -> None:

@@ -8,6 +8,8 @@ from ditto.text.stale import stale_repeats
 
 # Reading only the end keeps a call's cost bounded however long a healthy answer grows.
 _TAIL_CHARACTERS = 20_000
+# Models seldom leave an exact loop. They do end a numbered list, and often find their way out of a stale stretch.
+_PATIENCE_PIECES = {exact_repeats: 0, counted_repeats: 250, stale_repeats: 600}
 
 
 def loop_is_certain(text: str) -> bool:
@@ -17,6 +19,9 @@ def loop_is_certain(text: str) -> bool:
     (False, True)
     """
     pieces = Pieces(text[-_TAIL_CHARACTERS:])
-    rules = (exact_repeats, counted_repeats, stale_repeats)
-    is_stuck = any(repeat.settled and repeat.end == len(pieces.items) for rule in rules for repeat in rule(pieces))
+    is_stuck = any(
+        repeat.settled and repeat.end == len(pieces.items) and repeat.end - repeat.onset >= patience
+        for rule, patience in _PATIENCE_PIECES.items()
+        for repeat in rule(pieces)
+    )
     return is_stuck and find_loop(text) is not None

@@ -60,11 +60,13 @@ def _shuffled(words: list[str], places: list[int], items: list[str]) -> Iterator
     for first, last in _stretches(is_recent, _WORDS_PER_NEW_WORD, _SHUFFLED_WORDS):
         uses = Counter(words[first:last])
         used_once = sum(count == 1 for count in uses.values())
-        if last - first >= max(_MIN_USES * len(uses), _WORDS_PER_NEW_WORD * used_once):
-            # The first round, in which these words were still new, belongs to the loop.
-            earliest = max(0, first - _MEMORY_WORDS)
-            while first > earliest and words[first - 1] in uses:
-                first -= 1
+        if last - first < _WORDS_PER_NEW_WORD * used_once:
+            continue
+        # The first round, in which these words were still new, belongs to the loop.
+        earliest = max(0, first - _MEMORY_WORDS)
+        while first > earliest and words[first - 1] in uses:
+            first -= 1
+        if last - first >= _MIN_USES * len(uses):
             is_records = looks_like_records(items[places[first] : places[last - 1]])
             yield _Stretch(first, last, _SHUFFLED_WORDS, _SETTLED_RECORD_WORDS if is_records else _SETTLED_PROSE_WORDS)
 
