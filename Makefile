@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint test-install
+.PHONY: demo docs test lint test-install
 
 demo: .venv/.core
 	$(BIN)/ditto train distilbert/distilgpt2 --out runs/demo --checks 0
+
+docs: .venv/.core
+	$(BIN)/python docs/settings_tables.py
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

@@ -1,9 +1,9 @@
 """The manual's examples run, with tiny models standing under the real names."""
 
 import re
+import runpy
 import shlex
 import shutil
-from dataclasses import fields
 from importlib import import_module
 from pathlib import Path
 
@@ -12,7 +12,6 @@ import pytest
 from ditto.cli.main import Parser, main
 from ditto.jobs.defaults import resolve
 from ditto.jobs.given import Given
-from ditto.jobs.run_config import SECTIONS
 from ditto.models.loading import Checkpoint
 
 ROOT = Path(__file__).parents[1]
@@ -67,11 +66,9 @@ def test_config_examples(saved, tmp_path, text):
     assert resolve(Given.read(tmp_path / "config.yaml"), model, True) != resolve(Given.read(None), model, True)
 
 
-def test_the_reference_gives_every_setting_as_the_code_has_it():
-    reference = (ROOT / "docs" / "reference.md").read_text()
-    for spec in (spec for name, kind in SECTIONS.items() if name != "training" for spec in fields(kind)):
-        default = list(spec.default) if isinstance(spec.default, tuple) else spec.default
-        assert f"| `{spec.name}` | `{default!r}` | {spec.metadata['help']} |" in reference
+def test_the_settings_tables_are_up_to_date():
+    script = runpy.run_path(str(ROOT / "docs" / "settings_tables.py"))
+    assert script["PAGE"].read_text() == script["page"](), "run `make docs`"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

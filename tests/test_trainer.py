@@ -13,7 +13,9 @@ from tests import tiny
 from tests.tiny import logged, trained
 
 CONFIGS = {
-    "default": DittoConfig(**tiny.RECIPE),
+    "default": DittoConfig(answer_tokens=120, answers_per_round=8, cure_after=0.25),
+    "default, no data": DittoConfig(answer_tokens=120, answers_per_round=8, learn_data=False),
+    "v0.1": DittoConfig(**tiny.RECIPE),
     "paper": DittoConfig.paper(),
     "alternating, no data": DittoConfig(**tiny.RECIPE, mix=0.5, combine=False, learn_data=False),
     "ul_token_seq": DittoConfig.preset("ul_token_seq", mined_tokens=12, mined_prefix=(4,)),
@@ -50,7 +52,7 @@ def test_accumulation_gives_the_same_update(tmp_path, name):
     assert logged(whole, "loss") == pytest.approx(logged(parts, "loss"), rel=1e-4)
 
 
-@pytest.mark.parametrize("name", ["default", "paper"])
+@pytest.mark.parametrize("name", ["default", "default, no data", "v0.1", "paper"])
 def test_a_resumed_run_ends_with_the_same_weights(tmp_path, name):
     def make():
         net = tiny.looping_model()
@@ -108,7 +110,7 @@ def test_training_lowers_the_probability_of_repeats(tmp_path):
     assert chance_of_looping_on(net) < 0.5 * before
 
 
-@pytest.mark.parametrize("preset", ["v0.1"])
+@pytest.mark.parametrize("preset", ["default", "v0.1"])
 def test_training_lowers_the_loops_of_a_looping_model(tmp_path, preset):
     def loop_rate(net):
         tokenizer = tiny.tokenizer()

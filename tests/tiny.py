@@ -18,7 +18,7 @@ CHAT_TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
 )
-# The default recipe with every part on, in small.
+# The recipe v0.1 with every part on, in small.
 RECIPE = {
     "mined_tokens": 12,
     "mined_prefix": (4, 6),

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--endpoint",
         metavar="URL",
-        help="An OpenAI-compatible server, as http://localhost:8000/v1. MODEL is then its name there, if it has several.",
+        help="An OpenAI-compatible server, as http://localhost:8000/v1. MODEL then chooses among its models.",
     )
     add_flags(parser, EvaluationConfig, "evaluation")
 

@@ -86,11 +86,11 @@ class DittoConfig(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        of_long, of_short = self.changed(LONG_SETTINGS), self.changed(SHORT_SETTINGS)
-        if self.mines_long_answers and of_short:
-            raise DittoError(f"{of_short[0]} has no effect with mining='long'. Leave one of the two out.")
-        if not self.mines_long_answers and self.mining == "auto" and of_long:
-            raise DittoError(f"{of_long[0]} is a setting of the default recipe, and {of_short[0]} of v0.1. Choose one.")
+        if unread := self.changed(SHORT_SETTINGS if self.mines_long_answers else LONG_SETTINGS):
+            raise DittoError(
+                f"{unread[0]} would have no effect. The settings from answer_tokens to task_weight are for long mining, "
+                "which is the default, and those from decay on are for short mining and the presets. Use one kind."
+            )
         if not self.units or not self.mined_prefix:
             raise DittoError("units and mined_prefix need an entry each. To switch rows off, set their share to 0.")
         if not self.learn_data and not self.data_weight:

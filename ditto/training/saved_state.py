@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from ditto.data.examples import Example, Row
 from ditto.errors import DittoError
-from ditto.recipe.config import DittoConfig
+from ditto.recipe.config import LONG_SETTINGS, SHORT_SETTINGS, DittoConfig
 from ditto.recipe.released import as_released
 from ditto.recipe.stream import Memory
 from ditto.storage import Json
@@ -31,6 +31,13 @@ def load_state(saved: str, given: DittoConfig) -> tuple[DittoConfig, Memory]:
     memory = Memory([Example(**example) for example in content["examples"]], queues, Counter(content["counts"]))
     # A setting that the program changes is the user's wish. One that it leaves alone keeps the run's default.
     changed = {name: getattr(given, name) for name in given.changed(asdict(given))}
+    if DittoConfig(**content["config"]).mines_long_answers != given.mines_long_answers and changed.keys() & {
+        *LONG_SETTINGS,
+        *SHORT_SETTINGS,
+    }:
+        raise DittoError(
+            "The checkpoint began with another recipe than ditto_config. Resume with the same, or with none."
+        )
     return DittoConfig(**content["config"] | changed), memory
 
 

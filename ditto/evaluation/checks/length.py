@@ -29,12 +29,12 @@ def _run(trial: Trial) -> Json:
 
 
 def _compressed_size(text: str) -> int:
-    """A repeat adds almost nothing to it. Negative `wbits` leaves out the header, which an empty text would have too."""
+    """A repeat adds almost nothing to it. Negative `wbits` leaves out the header."""
     return len(zlib.compress(text.encode(errors="replace"), level=9, wbits=-15))
 
 
 def _only_loops_were_lost(before: Json, after: Json) -> bool:
-    """A text that used to run on for ever is right to get shorter, as long as it says as much and does not end early."""
+    """A text that used to run on for ever is right to get shorter, if it says as much and does not end early."""
     if _EARLY_END.is_harmed(before.get("early_end", 0), after.get("early_end", 0)):
         return False
     if "content" in before and "content" in after:

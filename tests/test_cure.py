@@ -1,0 +1,138 @@
+"""The default recipe: where it marks an answer, what it asks for there, and what it leaves alone."""
+
+import json
+import math
+from itertools import pairwise
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import Trainer
+
+from ditto import DittoConfig, DittoError
+from ditto.data.examples import Prompt, Row
+from ditto.data.vocabulary import Vocabulary
+from ditto.models.logprobs import batch_of_rows
+from ditto.models.reference import ReferenceModel
+from ditto.recipe.build import build_recipe
+from ditto.recipe.sources.stuck_marks import marked_row
+from ditto.recipe.stream_loss import StreamLoss
+from ditto.recipe.token_facts import _times_followed, _times_written
+from tests import tiny
+from tests.tiny import logged, trained
+
+END = 2
+NET = tiny.model()
+VOCABULARY = Vocabulary(tiny.tokenizer())
+OPENING, UNIT = "One child found some bread.", " The cat sold her coat."
+RECORDS = "".join(f'{{"name": "{name}", "paid": true, "town": "Porto"}}\n' for name in ("Ann", "Bo", "Cy", "Di", "Ed"))
+SMALL = {"answer_tokens": 120, "answers_per_round": 8}
+
+
+def marked(answer, reference="", end=None, vocabulary=VOCABULARY):
+    return marked_row(Prompt([1], reference=vocabulary.encode(reference)), vocabulary.encode(answer), end, vocabulary)
+
+
+def text_before_the_first(mark, row):
+    return VOCABULARY.decode(row.tokens[: [value > 0 for value in row.marks[mark]].index(True)])
+
+
+def test_a_loop_is_first_turned_and_then_pressed_ever_harder_to_end():
+    row = marked(OPENING + UNIT * 60)
+    assert text_before_the_first("turn", row) == OPENING + UNIT
+    assert 3 < text_before_the_first("pressure", row).count(UNIT) < 8
+    assert row.marks["pressure"] == sorted(row.marks["pressure"])
+    assert len(row.tokens) < len(VOCABULARY.encode(UNIT * 40))
+
+
+@pytest.mark.parametrize("answer", [tiny.prose(0, 8), RECORDS, UNIT * 4])
+def test_an_answer_that_ends_by_itself_is_only_held_with_its_end(answer):
+    row = marked(answer, end=END)
+    assert (row.marks, row.tokens) == ({}, [1, *VOCABULARY.encode(answer), END])
+
+
+def test_what_the_users_own_answer_repeats_is_never_penalised():
+    assert marked(RECORDS).marks
+    assert not marked(RECORDS, reference=RECORDS).marks
+    running_on = marked(RECORDS * 3, reference=RECORDS)
+    assert all(text_before_the_first(mark, running_on).startswith(RECORDS) for mark in ("turn", "pressure"))
+
+
+def test_inside_reasoning_the_exit_closes_the_block():
+    tokenizer = tiny.tokenizer()
+    tokenizer.add_tokens(["<think>", "</think>"])
+    vocabulary = Vocabulary(tokenizer)
+    inside, after = (marked(start + UNIT * 40, vocabulary=vocabulary) for start in ("<think>", "<think></think>"))
+    assert (inside.marks["exit"][-1], after.marks["exit"][-1]) == (*vocabulary.encode("</think>"), 0)
+
+
+@given(st.lists(st.lists(st.integers(5, 8), min_size=2, max_size=12), min_size=1, max_size=3))
+def test_earlier_tokens_and_bigrams_are_counted_within_their_row(rows):
+    batch = batch_of_rows(NET, [Row(tokens, 1) for tokens in rows])
+    candidates = torch.arange(4, 10).expand(int(batch.scored.sum()), -1)
+    places = [(tokens, t) for tokens in rows for t in range(1, len(tokens))]
+    written = [[tokens[1:t].count(c) for c in range(4, 10)] for tokens, t in places]
+    followed = [[list(pairwise(tokens[:t])).count((tokens[t - 1], c)) for c in range(4, 10)] for tokens, t in places]
+    assert (_times_written(batch, candidates).tolist(), _times_followed(batch, candidates).tolist()) == (
+        written,
+        followed,
+    )
+
+
+def test_the_loss_is_the_kl_from_the_reference_with_repeats_lowered_and_the_exit_raised():
+    net, before = (tiny.model(vocab_size=20, initializer_range=0.3) for _ in range(2))
+    reference = ReferenceModel(net)
+    net.lm_head.weight.data.mul_(2)
+    marks = {"turn": [0, 0, 0, 0, 1, 0, 1, 0], "pressure": [0, 0, 0, 0, 0, 0.5, 1, 2], "exit": [0] * 7 + [9]}
+    row, expected = Row([4, 5, 6, 5, 6, 5, 6, 5], 1, marks=marks), 0
+    ours, theirs = (model(torch.tensor([row.tokens])).logits[0] for model in (net, before))
+    for t in range(1, 8):
+        logits = theirs[t - 1].detach().clone()
+        for token in range(20):
+            count = list(pairwise(row.tokens[:t])).count((row.tokens[t - 1], token))
+            logits[token] -= 1.5 * math.sqrt(count) * marks["turn"][t]
+        logits[marks["exit"][t] or END] += 3 * marks["pressure"][t]
+        weight = 2 if marks["turn"][t] or marks["pressure"][t] else 5
+        expected += weight * (logits.softmax(0) * (logits.log_softmax(0) - ours[t - 1].log_softmax(0))).sum()
+    stream = build_recipe(DittoConfig(learn_data=False, escape=2, hold=5, turn=1.5, ending=3))[1]
+    actual = StreamLoss(reference, {END})(net, stream, [row])
+    torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3)
+    gradients = [torch.autograd.grad(loss, list(net.parameters())) for loss in (actual, expected)]
+    torch.testing.assert_close(*gradients, rtol=1e-2, atol=1e-2)
+
+
+def test_a_fine_tune_whose_answers_are_not_stuck_is_the_stock_trainers(tmp_path):
+    def make(**choice):
+        net = tiny.model("phi", attention_dropout=0.3)
+        net.lm_head.bias.data[END] = 20
+        return tiny.trainer(tmp_path, net=net, max_steps=6, **choice)
+
+    ours = make(config=DittoConfig())
+    torch.testing.assert_close(trained(ours), trained(make(kind=Trainer)), rtol=0, atol=1e-6)
+    assert logged(ours, "mined_answers")[-1] > 0
+    assert ours.ditto_reference is None
+
+
+def test_a_fine_tune_is_cured_only_in_its_last_updates_and_its_rows_can_be_read(tmp_path):
+    trainer = tiny.trainer(tmp_path, DittoConfig(**SMALL, cure_after=0.5), learning_rate=1e-3)
+    trainer.train()
+    assert [entry["step"] for entry in trainer.state.log_history if "escape_loss" in entry] == [3, 4]
+    rows = [json.loads(line) for line in (tmp_path / "mined" / "update-2.jsonl").read_text().splitlines()]
+    assert all(row["stuck"] and row["parts"][-1][0] == "end" for row in rows)
+
+
+def test_a_logged_loop_is_trained_against_as_it_stands(tmp_path):
+    trainer = tiny.trainer(tmp_path, DittoConfig(**SMALL, learn_data=False), max_steps=1)
+    trainer.logged_loops = [Row([1, *VOCABULARY.encode(UNIT * 30)], 1)]
+    trainer.train()
+    first = json.loads((tmp_path / "mined" / "update-0.jsonl").read_text().splitlines()[0])
+    assert first["stuck"]
+    assert first["answer"].startswith(UNIT * 10)
+
+
+def test_a_setting_of_the_first_recipe_selects_it_and_never_goes_unread():
+    assert build_recipe(DittoConfig(contrast=3)) == build_recipe(DittoConfig.preset("v0.1", contrast=3))
+    for mixed in ({"contrast": 3, "turn": 1}, {"contrast": 3, "mining": "long"}, {"turn": 1, "mining": "short"}):
+        with pytest.raises(DittoError, match=r"contrast|turn"):
+            DittoConfig(**mixed)
