@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -10,12 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import Trainer
 
-from ditto import DittoConfig, DittoError
+from ditto import DittoConfig, DittoError, DittoTrainer
 from ditto.data.examples import Prompt, Row
 from ditto.data.vocabulary import Vocabulary
+from ditto.models.adapters import add_lora
 from ditto.models.logprobs import batch_of_rows
 from ditto.models.reference import ReferenceModel
 from ditto.recipe.build import build_recipe
+from ditto.recipe.sources.long_answers import LongAnswers
 from ditto.recipe.sources.stuck_marks import marked_row
 from ditto.recipe.stream_loss import StreamLoss
 from ditto.recipe.token_facts import _times_followed, _times_written
@@ -136,3 +139,26 @@ def test_a_setting_of_the_first_recipe_selects_it_and_never_goes_unread():
     for mixed in ({"contrast": 3, "turn": 1}, {"contrast": 3, "mining": "long"}, {"turn": 1, "mining": "short"}):
         with pytest.raises(DittoError, match=r"contrast|turn"):
             DittoConfig(**mixed)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_keeping_what_the_frozen_weights_computed_saves_passes_and_changes_nothing(tmp_path, monkeypatch, family):
+    def run():
+        net, calls = add_lora(tiny.looping_model(family), 2, top_layers=1), []
+        lowest = next(module for name, module in net.named_modules() if name.endswith(".0.mlp"))
+        assert not any(weight.requires_grad for weight in lowest.parameters())
+        lowest.register_forward_hook(lambda *_: calls.append(1))
+        monkeypatch.setattr(LongAnswers, "_mine", lambda self, update, count: rows)
+        config = DittoConfig(**SMALL, learn_data=False, task_share=0)
+        data = [{"input_ids": [5, 6], "labels": [-100, -100]}] * 16
+        return trained(tiny.trainer(tmp_path, config, net=net, data=data, learning_rate=1.0)), len(calls)
+
+    rows = [marked(tiny.prose(seed, 1) + UNIT * 12) for seed in range(8)]
+    weights, passes = run()
+    monkeypatch.setattr(
+        DittoTrainer, "build_recipe", lambda _, config: [replace(s, passes=0) for s in build_recipe(config)]
+    )
+    plain_weights, plain_passes = run()
+    torch.testing.assert_close(weights, plain_weights)
+    # One more pass checks the head.
+    assert (passes, plain_passes) == (1 + 2, 1 + 8)

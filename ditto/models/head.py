@@ -83,7 +83,7 @@ def call_with_head(model: nn.Module, head: Head, inputs: Mapping[str, Any], work
         return {"result": results.pop()}
 
     with (
-        _forward_of(head.layer, torch.compiler.disable(work)),
+        forward_replaced(head.layer, torch.compiler.disable(work)),
         head.layer.register_forward_hook(divert),
         unwrap(model).register_forward_hook(deliver, prepend=True),
     ):
@@ -102,7 +102,7 @@ def quick_head(model: nn.Module) -> AbstractContextManager[None]:
         return logits if layer.bias is None else logits.add_(layer.bias)
 
     is_plain = _is_linear(layer) and "forward" not in vars(layer)
-    return _forward_of(layer, forward) if is_plain and layer.weight.is_cpu else nullcontext()
+    return forward_replaced(layer, forward) if is_plain and layer.weight.is_cpu else nullcontext()
 
 
 def logits_in(output: Any) -> Tensor:
@@ -139,7 +139,7 @@ def _reproduces_logits(model: nn.Module, head: Head, inputs: Mapping[str, Any]) 
         return nn.Linear.forward(layer, hidden)
 
     few = {key: inputs[key][:1, :4] for key in ("input_ids", "decoder_input_ids") if key in inputs}
-    with evaluating(model), _forward_of(layer, both_ways):
+    with evaluating(model), forward_replaced(layer, both_ways):
         theirs = logits_in(model(**few, use_cache=False)).flatten(0, 1).float()
     if len(ours) != 1 or ours[0].shape != theirs.shape:
         return False
@@ -148,7 +148,8 @@ def _reproduces_logits(model: nn.Module, head: Head, inputs: Mapping[str, Any]) 
 
 
 @contextmanager
-def _forward_of(layer: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
+def forward_replaced(layer: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
+    """Inside the block the layer runs `forward`. Its hooks stay."""
     patched_before = vars(layer).get("forward")
     layer.forward = forward
     try:

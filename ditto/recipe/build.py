@@ -60,10 +60,18 @@ def _cure_streams(config: DittoConfig) -> list[Stream]:
     )
     escape, hold = Escape(config.escape, config.turn, config.ending), 0 if is_fine_tune else config.hold
     reference: Literal["current", "original"] = "current" if is_fine_tune else "original"
-    streams = [Stream([answers], [escape, *_weighted(Hold(hold))], updates="penalty", reference=reference)]
+    streams = [
+        Stream(
+            [answers],
+            [escape, *_weighted(Hold(hold))],
+            updates="penalty",
+            reference=reference,
+            passes=config.answer_reuse,
+        )
+    ]
     if config.task_share:
         terms = [CopyCrossEntropy(config.task_weight), *_weighted(KL(hold))]
-        streams.append(Stream([TaskAnswers(config.task_share)], terms, updates="penalty", accompanies=True))
+        streams.append(Stream([TaskAnswers(config.task_share)], terms, updates="penalty", passes=1, accompanies=True))
     return streams
 
 

@@ -88,8 +88,8 @@ class DittoConfig(Options):
         super().__post_init__()
         if unread := self.changed(SHORT_SETTINGS if self.mines_long_answers else LONG_SETTINGS):
             raise DittoError(
-                f"{unread[0]} would have no effect. The settings from answer_tokens to task_weight are for long mining, "
-                "which is the default, and those from decay on are for short mining and the presets. Use one kind."
+                f"{unread[0]} would have no effect. The settings from answer_tokens to task_weight are for the "
+                "default's long mining, and those from decay on are for short mining and the presets. Use one kind."
             )
         if not self.units or not self.mined_prefix:
             raise DittoError("units and mined_prefix need an entry each. To switch rows off, set their share to 0.")

@@ -82,6 +82,7 @@ class Stream:
         normalize: divide the summed loss by all the rows' scored tokens, or by the penalised ones alone.
         updates: take part in all updates, in the share `mix` that penalises, or in the others.
         reference: the reference model is the model as training found it, or the model as it is now.
+        passes: how often each batch of rows comes. Above 0, what the frozen weights make of it is computed only once.
         accompanies: run only in updates in which the stream before this one has rows.
     """
 
@@ -90,6 +91,7 @@ class Stream:
     normalize: Literal["tokens", "repeats"] = "tokens"
     updates: Literal["all", "penalty", "plain"] = "all"
     reference: Literal["original", "current"] = "original"
+    passes: int = 0
     accompanies: bool = False
 
     @property

@@ -7,14 +7,20 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
+from ditto import ranks
 from ditto.data.examples import Row
 from ditto.models.logprobs import Batch, token_loss
+from ditto.models.lower_layers import LowerLayers
 from ditto.models.reference import ReferenceModel
 from ditto.models.structure import unwrap
 from ditto.recipe.running_means import RunningMeans
 from ditto.recipe.stream import Stream
-from ditto.recipe.term import LossTerm, TokenLogprobs
+from ditto.recipe.term import LossTerm, TokenFacts, TokenLogprobs
 from ditto.recipe.token_facts import MarkedBatch, token_facts
+from ditto.seeding import fingerprint
+
+_Scored = tuple[TokenFacts, Tensor | None]
+_MOST_WAITING = 128
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,7 @@ class StreamLoss:
     reference: ReferenceModel | None = None
     ends: Collection[int] = ()
     means: RunningMeans = field(default_factory=RunningMeans)
+    _waiting: dict[int, tuple[_Scored, int]] = field(default_factory=dict)
 
     def __call__(self, model: nn.Module, stream: Stream, rows: Sequence[Row] | Batch) -> Tensor:
         """The sum over the terms and the tokens, as a scalar. The caller divides it by the update's token count."""
@@ -31,8 +38,8 @@ class StreamLoss:
             marked = MarkedBatch.unmarked(rows)
         else:
             marked = MarkedBatch.of_rows(model, rows, only_repeats=all(term.only_repeats for term in stream.terms))
-        reference = (lambda: nullcontext(unwrap(model))) if stream.reference == "current" else self.reference
-        facts = token_facts(marked, stream.reads, reference, self.ends)
+        lower_layers = LowerLayers.of(model) if stream.passes else LowerLayers([])
+        facts, lower_output = self._facts(model, stream, marked, lower_layers)
         # The head is asked for these tokens' log-probabilities, side by side.
         target_ids = facts.target_ids[:, None]
         repeat_ids = facts.repeat_ids[:, None] if "repeat" in stream.reads else target_ids[:, :0]
@@ -51,7 +58,26 @@ class StreamLoss:
             )
             return torch.stack([self._weighted_sum(term, tokens) for term in stream.terms]).sum()
 
-        return token_loss(model, marked.batch, torch.cat(candidates, dim=1), objective)
+        with lower_layers.replaying(lower_output):
+            return token_loss(model, marked.batch, torch.cat(candidates, dim=1), objective)
+
+    def _facts(self, model: nn.Module, stream: Stream, marked: MarkedBatch, lower_layers: LowerLayers) -> _Scored:
+        """With the lower layers' output, if the reference ran through them. Both are kept until the last pass."""
+        key = fingerprint(marked.batch.inputs["input_ids"].tolist(), batch.targets.tolist()) if stream.passes else 0
+        if key in self._waiting:
+            scored, passes_left = self._waiting.pop(key)
+        else:
+            reference = (lambda: nullcontext(unwrap(model))) if stream.reference == "current" else self.reference
+            with lower_layers.recording() as outputs:
+                facts = token_facts(marked, stream.reads, reference, self.ends)
+            # Under several processes a batch may be new to one rank alone, and all must call the model equally often.
+            stays_true = stream.reference == "original" and ranks.world_size() == 1
+            scored, passes_left = (facts, outputs[-1] if outputs else None), stream.passes if stays_true else 0
+        if passes_left > 1:
+            self._waiting[key] = scored, passes_left - 1
+            if len(self._waiting) > _MOST_WAITING:
+                del self._waiting[next(iter(self._waiting))]
+        return scored
 
     def _weighted_sum(self, term: LossTerm, tokens: TokenLogprobs) -> Tensor:
         losses = term(tokens)

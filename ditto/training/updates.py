@@ -163,6 +163,7 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
                 loader=self.callback_handler.train_dataloader,
                 folder=self.mined_folder or Path(self.args.output_dir) / "mined",
             )
+        self._stream_loss = StreamLoss(self.ditto_reference, self._planner.ends if self._planner else (), self._means)
 
     def _streams_of_this_update(self) -> list[Stream]:
         step, config = self.state.global_step, self.ditto_config
@@ -192,8 +193,7 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
         if isinstance(work.rows, Batch) and is_plain_mle and self._has_own_data_loss():
             total = term.weight * self._own_data_loss(model, inputs, work.rows)
         else:
-            stream_loss = StreamLoss(self.ditto_reference, self._planner.ends if self._planner else (), self._means)
-            total = stream_loss(model, work.stream, work.rows or [Row([pad_id(model)] * 2, start=2)])
+            total = self._stream_loss(model, work.stream, work.rows or [Row([pad_id(model)] * 2, start=2)])
         # The engines average gradients over the ranks, and the count spans the ranks already.
         return total * (ranks.world_size() / max(work.total_tokens, 1))
 

@@ -48,6 +48,7 @@ class LongAnswers:
         """The same on every rank."""
         memory, rows_left = update.memory, (update.steps - update.step) * update.size
         count = min(max(self.per_round, update.size), ceil(rows_left / self.reuse))
+        count += -count % max(update.size, 1)
         logged = memory.queues.get("logged", [])
         taken, memory.queues["logged"] = logged[: count // 2], logged[count // 2 :]
         rows = [_marked_logged_row(row, update) for row in taken] + self._mine(update, count - len(taken))
