@@ -63,7 +63,8 @@ class StreamLoss:
 
     def _facts(self, model: nn.Module, stream: Stream, marked: MarkedBatch, lower_layers: LowerLayers) -> _Scored:
         """With the lower layers' output, if the reference ran through them. Both are kept until the last pass."""
-        key = fingerprint(marked.batch.inputs["input_ids"].tolist(), batch.targets.tolist()) if stream.passes else 0
+        batch = marked.batch
+        key = fingerprint(batch.inputs["input_ids"].tolist(), batch.targets.tolist()) if stream.passes else 0
         if key in self._waiting:
             scored, passes_left = self._waiting.pop(key)
         else:
