@@ -12,6 +12,10 @@ class DittoError(ValueError):
     """A mistake in the input or the settings. The message names the cause and the fix."""
 
 
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, as from a scheduler that wants its machine back."""
+
+
 def require_extra(module: str, purpose: str) -> None:
     if find_spec(module) is None:
         extra = _EXTRA_OF_MODULE.get(module, module)

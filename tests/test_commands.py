@@ -1,6 +1,7 @@
 """The commands and recipes, end to end on tiny models."""
 
 import json
+import re
 import runpy
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from ditto import DittoConfig, RepetitionCallback
 from ditto.cli.main import main
+from ditto.cli.short_help import SHORT_HELP
 from ditto.jobs import experiment
 from ditto.jobs.compare import METHODS
 from ditto.jobs.defaults import default_learning_rate, resolve, resolve_recipe
@@ -21,9 +23,10 @@ from ditto.models.loading import Checkpoint
 from ditto.recipe.build import build_recipe
 from ditto.recipe.terms.cross_entropy import CrossEntropy
 from tests import tiny
+from tests.released import interface
 
 ROOT = Path(__file__).parents[1]
-SMALL = ["--prompts", 3, "--prefix-tokens", 6, "--new-tokens", 8, "--probe-sentences", 1]
+SMALL = ["--prompts", 3, "--prefix-tokens", 6, "--new-tokens", 8, "--probe-sentences", 1, "--task-count", 2]
 DYING_IN_THE_SECOND_SAVE = """
 import signal, sys
 from transformers import Trainer
@@ -326,3 +329,44 @@ def test_the_script_to_copy(saved, tmp_path, monkeypatch, capsys):
     runpy.run_path(sys.argv[0], run_name="__main__")
     assert "of the answers loop" in capsys.readouterr().out
     assert (tmp_path / "out" / "adapter_model.safetensors").exists()
+
+
+@pytest.mark.parametrize("command", SHORT_HELP)
+def test_the_short_help_names_real_flags_and_loads_no_torch(command):
+    program = "import sys; sys.modules['torch'] = None; from ditto.cli.main import main; main(sys.argv[1:])"
+    shown = subprocess.run(
+        [sys.executable, "-c", program, command, "--help"], capture_output=True, text=True, check=True
+    )
+    named = set(re.findall(r"--[a-z_-]+", shown.stdout))
+    assert len(named) > 8
+    assert named - {"--max_steps", "--learning_rate"} <= set(interface.flags(command, "--help-all"))
+
+
+def test_evaluate_against_the_original_gives_a_verdict(cli, saved, tmp_path):
+    tiny.model("gpt2", initializer_range=0.5).save_pretrained(tmp_path / "original")
+    tiny.tokenizer().save_pretrained(tmp_path / "original")
+    flags = [
+        "--data",
+        saved / "texts.txt",
+        "--prompts",
+        8,
+        "--new-tokens",
+        60,
+        "--task-count",
+        0,
+        "--out",
+        tmp_path / "out",
+    ]
+    result = cli("evaluate", saved / "gpt2", "--against", tmp_path / "original", *flags)
+    assert result["before"]["loop_rate"] < result["loop_rate"] == 1
+    assert "content" in result["verdict"]["harms"]
+    assert "Prompts that still loop" in (tmp_path / "out" / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("model", "positions", "tokens"), [("chat", 4096, 1024), ("gpt2", 1024, 512), ("gpt2", 256, 206)]
+)
+def test_texts_are_as_long_as_loops_need(tmp_path, model, positions, tokens):
+    tiny.model(max_position_embeddings=positions).config.save_pretrained(tmp_path)
+    tiny.tokenizer(chat=model == "chat").save_pretrained(tmp_path)
+    assert resolve(Given.read(None), Checkpoint(str(tmp_path)), has_data=True).evaluation.new_tokens == tokens

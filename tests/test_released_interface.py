@@ -35,7 +35,7 @@ def test_every_setting_and_property_is_there(name):
 
 @pytest.mark.parametrize("command", RELEASED["flags"])
 def test_every_flag_is_there(command):
-    assert set(RELEASED["flags"][command]) <= set(interface.flags(command))
+    assert set(RELEASED["flags"][command]) <= set(interface.flags(command, "--help-all"))
 
 
 @pytest.mark.parametrize("name", RELEASED["presets"])

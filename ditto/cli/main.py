@@ -10,7 +10,9 @@ from importlib import import_module
 from typing import NoReturn
 
 from ditto import __version__
-from ditto.errors import DittoError
+from ditto.cli.short_help import SHORT_HELP
+from ditto.errors import DittoError, Terminated
+from ditto.signals import sigterm_handled
 from ditto.storage import to_json
 
 COMMANDS = {
@@ -21,12 +23,13 @@ COMMANDS = {
     "neurons": "Find the neurons that drive a model's loops.",
     "compare": "Train our method and its rivals at one budget.",
 }
-MISTAKE, FAILURE, INTERRUPTED = 2, 1, 130
+MISTAKE, FAILURE, INTERRUPTED, TERMINATED = 2, 1, 130, 143
 
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str | None) -> None:
         super().__init__(prog=prog, description=description, allow_abbrev=False)
+        self.add_argument("--help-all", action="help", help="Show every flag.")
 
     def error(self, message: str) -> NoReturn:
         raise DittoError(f"{message}. See `{self.prog} --help`.")
@@ -41,7 +44,7 @@ def exit_status(work: Callable[[], None]) -> int:
     # Torch then asks Linux for huge pages. Without them a CPU spends a sixth of an update on page faults.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
-        with _messages_on_stderr():
+        with _messages_on_stderr(), sigterm_handled(_terminate):
             work()
     except DittoError as error:
         return _fail(str(error), MISTAKE)
@@ -49,8 +52,9 @@ def exit_status(work: Callable[[], None]) -> int:
         return 0
     except (FloatingPointError, OSError) as error:
         return _fail(str(error), FAILURE)
-    except KeyboardInterrupt:
-        return _fail("Interrupted. The same command goes on from what was last saved.", INTERRUPTED)
+    except KeyboardInterrupt as stop:
+        status = TERMINATED if isinstance(stop, Terminated) else INTERRUPTED
+        return _fail("Interrupted. The same command goes on from what was last saved.", status)
     return 0
 
 
@@ -61,6 +65,9 @@ def _dispatch(argv: list[str]) -> None:
     top.add_argument("--version", action="version", version=f"ditto {__version__}")
     top.add_argument("command", choices=COMMANDS, metavar="COMMAND")
     name = top.parse_args(argv[:1]).command
+    if name in SHORT_HELP and {"-h", "--help"} & set(argv):
+        print(f"{COMMANDS[name]}\n\n{SHORT_HELP[name]}", end="")
+        top.exit()
     # Libraries print as they load and work, and stdout is for the result alone.
     with redirect_stdout(sys.stderr):
         command = import_module(f"ditto.cli.{name}")
@@ -89,6 +96,11 @@ def _messages_on_stderr() -> Iterator[None]:
     finally:
         logger.removeHandler(handler)
         logger.propagate = propagated
+
+
+def _terminate() -> NoReturn:
+    """As an exception, so that locks and temporary files are cleaned up."""
+    raise Terminated
 
 
 def _fail(message: str, status: int) -> int:

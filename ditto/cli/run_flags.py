@@ -55,6 +55,6 @@ def _training_flags(argv: list[str], ours: argparse.ArgumentParser) -> Json:
     if unknown:
         known = [flag for source in (ours, parser) for flag in source._option_string_actions]
         hint = suggest(unknown[0].partition("=")[0], known)
-        raise DittoError(f"Unknown argument {unknown[0]}. {hint or f'See `{ours.prog} --help`.'}")
+        raise DittoError(f"Unknown argument {unknown[0]}. {hint or f'See `{ours.prog} --help-all`.'}")
     names = {spec.name for spec in fields(TrainingArguments)}
     return {name: value for name, value in vars(values).items() if name in names}

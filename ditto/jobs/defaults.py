@@ -13,7 +13,7 @@ from ditto.errors import DittoError
 from ditto.evaluation.config import EvaluationConfig, default_new_tokens
 from ditto.jobs.given import Given
 from ditto.jobs.run_config import RunConfig, RunOptions
-from ditto.models.loading import Checkpoint, fast_precision
+from ditto.models.loading import Checkpoint, LoadOptions, fast_precision
 from ditto.models.structure import position_limit
 from ditto.neurons.study import NeuronConfig
 from ditto.recipe.config import DittoConfig
@@ -35,6 +35,10 @@ def edition_of(*jobs: Json | None) -> str:
     if edition not in (FIRST_EDITION, TODAYS_EDITION):
         raise DittoError(f"The run has the defaults of ditto {edition}. Upgrade ditto.")
     return str(edition)
+
+
+def resolve_loading(given: Json, edition: str = TODAYS_EDITION) -> LoadOptions:
+    return LoadOptions(**{"dtype": "float32"} | given if edition == FIRST_EDITION else given)
 
 
 def resolve(given: Given, model: Checkpoint, has_data: bool, edition: str = TODAYS_EDITION) -> RunConfig:

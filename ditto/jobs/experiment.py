@@ -17,13 +17,13 @@ from ditto.evaluation.evaluator import Evaluator
 from ditto.generation.own_text import own_requests, sample_own_text
 from ditto.io.reading import Source
 from ditto.jobs.arguments import training_arguments
-from ditto.jobs.defaults import default_learning_rate, edition_of, resolve, resolve_recipe
+from ditto.jobs.defaults import default_learning_rate, edition_of, resolve, resolve_loading, resolve_recipe
 from ditto.jobs.fitting import MakeTrainer, fit, usual_trainer
 from ditto.jobs.folder import check_folder, claimed, provenance, stored_config
 from ditto.jobs.given import Given
 from ditto.jobs.measuring import check_evaluation, encoder_for, measure, source_for
 from ditto.messages import collected_warnings
-from ditto.models.loading import Checkpoint, LoadOptions
+from ditto.models.loading import Checkpoint
 from ditto.recipe.config import DittoConfig
 from ditto.report.page import write_page
 from ditto.storage import Json
@@ -35,8 +35,8 @@ class Experiment:
     def __init__(self, kind: str, model: str, data: str | None, folder: str | Path, given: Given) -> None:
         self.kind, self.folder, self._given = kind, Path(folder), given
         self.warnings: list[str] = []
-        self.original = original = Checkpoint(model, LoadOptions(**given.sections["loading"]))
         self._edition = edition_of(stored_config(self.folder).get("job"), given.job)
+        self.original = original = Checkpoint(model, resolve_loading(given.sections["loading"], self._edition))
         config = resolve(given, original, bool(data), self._edition)
         check_evaluation(config.evaluation, config.loading)
         with collected_warnings(self.warnings):
@@ -52,7 +52,8 @@ class Experiment:
             "kind": kind,
             "model": model,
             "data": data,
-            "data_hash": _hash(self._source),
+            "data_hash": _hash(self._source.files if self._source else []),
+            "model_hash": _hash(_model_files(Path(model))),
             "defaults": self._edition,
         }
         check_folder(self.folder, {"job": self._job})
@@ -108,6 +109,10 @@ class Experiment:
             return fit(self._checkpoint(start), self.corpus, validator, config, args, self.folder / name, make_trainer)
 
         record = self._stage(f"{name}.training", work)
+        if not any((self.folder / name).glob("*.safetensors")):
+            raise DittoError(
+                f"This run is finished, but its weights are gone from {self.folder / name}. Choose another --out."
+            )
         if ranks.is_main():
             shutil.rmtree(checkpoints, ignore_errors=True)
         return record
@@ -207,12 +212,16 @@ def check_trains_on_prompts(recipe: DittoConfig) -> None:
         )
 
 
-def _hash(source: Source | None) -> str | None:
-    """Of the data's files, so that a run is not resumed on other data under the same name."""
-    if source is None or not source.files:
+def _model_files(folder: Path) -> list[Path]:
+    return sorted(path for suffix in ("safetensors", "bin", "json", "jinja") for path in folder.glob(f"*.{suffix}"))
+
+
+def _hash(files: list[Path]) -> str | None:
+    """So that a run is not resumed on other data, or with another model, under the same name."""
+    if not files:
         return None
     digest = hashlib.sha256()
-    for path in source.files:
+    for path in files:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()[:16]

@@ -1,9 +1,11 @@
 """A run's output folder. It is resumed or refused, and never overwritten."""
 
 import json
+import logging
 import platform
 import re
 import shutil
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -12,12 +14,15 @@ from pathlib import Path
 
 import yaml
 from filelock import FileLock, Timeout
+from safetensors import SafetensorError, safe_open
 
 from ditto import __version__, ranks
 from ditto.errors import DittoError
 from ditto.recipe.config import DittoConfig
 from ditto.recipe.released import as_released
 from ditto.storage import FORMAT_VERSION, Json, check_version, plain, write_atomically
+
+logger = logging.getLogger(__name__)
 
 CONFIG_NAME = "config.yaml"
 _LOCK_NAME = ".lock"
@@ -80,12 +85,13 @@ def claimed(folder: Path, config: Json) -> Iterator[None]:
 
 
 def last_whole_checkpoint(folder: Path) -> str | None:
-    """The trainer writes its state last, so a checkpoint without a readable one was cut short, and is removed."""
+    """The trainer writes its state last, so one without it was cut short. Such and damaged ones are removed."""
     numbered = [path for path in folder.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name)]
-    whole = [path for path in numbered if _has_state(path)]
+    whole = [path for path in numbered if _is_whole(path)]
     ranks.barrier()
     if ranks.is_main():
         for path in set(numbered) - set(whole):
+            logger.warning("%s is incomplete or damaged, and is passed over.", path)
             shutil.rmtree(path)
     ranks.barrier()
     return str(max(whole, key=lambda path: int(path.name.split("-")[1]))) if whole else None
@@ -95,6 +101,9 @@ def last_whole_checkpoint(folder: Path) -> str | None:
 def appearing_whole(folder: Path) -> Iterator[Path]:
     """A place to write, which takes the name `folder` only once the block has ended well."""
     partial = folder.with_name(f".{folder.name}.partial")
+    if ranks.is_main():
+        shutil.rmtree(partial, ignore_errors=True)
+    ranks.barrier()
     yield partial
     ranks.barrier()
     if ranks.is_main():
@@ -110,9 +119,16 @@ def provenance(kind: str, model: str, seed: int, config: Json) -> Json:
     return {"kind": kind, "model": model, "seed": seed, "versions": versions, "config": config}
 
 
-def _has_state(checkpoint: Path) -> bool:
+def _is_whole(checkpoint: Path) -> bool:
+    """Both formats of tensors record their length, so a file that is cut short shows without being read."""
+    weights = list(checkpoint.glob("*.safetensors"))
     try:
         json.loads((checkpoint / "trainer_state.json").read_text(encoding="utf-8"))
-    except (OSError, ValueError):
+        for path in weights:
+            with safe_open(path, "pt"):
+                pass
+    except (OSError, ValueError, SafetensorError):
         return False
-    return True
+    # The engines that shard keep the weights in a folder of their own.
+    has_weights = bool(weights) or any(path.is_dir() for path in checkpoint.iterdir())
+    return has_weights and all(map(zipfile.is_zipfile, [*checkpoint.rglob("*.pt"), *checkpoint.rglob("*.pth")]))

@@ -143,7 +143,8 @@ def _reproduces_logits(model: nn.Module, head: Head, inputs: Mapping[str, Any]) 
         theirs = logits_in(model(**few, use_cache=False)).flatten(0, 1).float()
     if len(ours) != 1 or ours[0].shape != theirs.shape:
         return False
-    is_exact = layer.weight.dtype == torch.float32 and not hasattr(model, "_original_forward")
+    is_mixed = hasattr(model, "_original_forward") or torch.is_autocast_enabled(theirs.device.type)
+    is_exact = layer.weight.dtype == torch.float32 and not is_mixed
     return bool((ours[0] - theirs).abs().max() <= theirs.abs().max() * (1e-3 if is_exact else 3e-2))
 
 

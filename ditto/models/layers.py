@@ -1,7 +1,15 @@
 """Changes to how a model's layers run, which leave its weights and its config as they are."""
 
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from torch import nn
 from transformers.activations import NewGELUActivation
+
+from ditto.models.structure import base_of
+
+_TOKEN_SETTINGS = ("bos_token_id", "eos_token_id", "pad_token_id")
 
 
 def fuse_activations(model: nn.Module) -> None:
@@ -21,3 +29,14 @@ def switch_off_dropout(model: nn.Module) -> None:
         for name, value in vars(module).items():
             if name.endswith("dropout") and isinstance(value, float):
                 setattr(module, name, 0.0)
+
+
+@contextmanager
+def settings_kept(model: nn.Module) -> Iterator[None]:
+    """The trainer writes the tokenizer's special tokens into the model's configs. This takes that back afterwards."""
+    base = base_of(model)
+    config, generation = base.config.get_text_config(), copy.deepcopy(base.generation_config)
+    tokens = {name: getattr(config, name) for name in _TOKEN_SETTINGS if hasattr(config, name)}
+    yield
+    base.generation_config = generation
+    config.update(tokens)

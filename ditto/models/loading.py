@@ -1,12 +1,12 @@
 """Loading a model safely, on the best device at hand, with errors that say what to do."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, Literal
 
 import torch
 import transformers
@@ -23,6 +23,14 @@ from ditto.options import Options, option
 
 @dataclass(frozen=True, kw_only=True)
 class LoadOptions(Options):
+    """How a model is loaded and saved."""
+
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = option(
+        "auto",
+        "The type of frozen and of saved weights; trained ones are float32. auto: saved in the type that they came in, "
+        "and held in bfloat16 on a GPU that has it.",
+    )
+    attention: str | None = option(None, "transformers' attn_implementation, such as sdpa or flash_attention_2.")
     trust_remote_code: bool = option(False, "Run the code that the model's repository ships.")
     allow_pickle: bool = option(False, "Load weights that are not safetensors. A pickle can run code.")
 
@@ -48,6 +56,7 @@ class Checkpoint:
             self.tokenizer = self._from(transformers.AutoTokenizer, name if has_own_tokenizer else self._base)
         if not self.tokenizer("a", add_special_tokens=False)["input_ids"]:
             raise DittoError(f"{name} has no usable tokenizer. Save one beside the model with save_pretrained.")
+        self.is_adapter = self._base != name
         self.seq2seq = bool(self.config.is_encoder_decoder)
         self.is_chat = bool(self.tokenizer.chat_template) and not self.seq2seq
 
@@ -67,34 +76,65 @@ class Checkpoint:
         if tokens > (limit := position_limit(self.config)):
             raise DittoError(f"{setting} comes to {tokens} tokens, but {self.name} has {limit} positions. Lower it.")
 
+    @property
+    def saved_dtype(self) -> torch.dtype:
+        stored = self.config.dtype or self.config.get_text_config().dtype or torch.float32
+        dtype: torch.dtype = stored if self.options.dtype == "auto" else getattr(torch, self.options.dtype)
+        return dtype
+
     def weight_size(self) -> float:
         """The root mean square of the entries of the median weight matrix."""
+        # In their stored type the weights are mapped from the file, and not copied.
         with _unsharded():
-            model = self._load(self._with_head(), for_training=True)
-        return median(float(weight.detach().square().mean().sqrt()) for weight in model.parameters() if weight.ndim > 1)
+            model = self._load(self._with_head(), torch.float32 if self.is_adapter else "auto")
+        matrices = (weight.detach().float() for weight in model.parameters() if weight.ndim > 1)
+        return median(float(matrix.square().mean().sqrt()) for matrix in matrices)
 
-    def load(self, *, for_training: bool = False) -> Any:
-        """Weights to be trained stay in float32, on the CPU: the trainer places them and mixes the precision."""
-        return self._load(self._with_head(), for_training)
+    def load(self) -> Any:
+        """For inference, on the best device, with any adapter merged."""
+        with _unsharded():
+            return self._load(self._with_head(), self._frozen_dtype()).to(_device()).eval()
+
+    def load_for_training(self, lora: bool) -> Any:
+        """On the CPU: the trainer places the weights and mixes the precision. Under `lora` an adapter stays apart."""
+        return self._load(self._with_head(), self._frozen_dtype() if lora else torch.float32, keep_adapter=lora)
+
+    def load_for_saving(self, dtype: torch.dtype) -> Any:
+        """On the CPU, with any adapter merged."""
+        with _unsharded():
+            return self._load(self._with_head(), dtype)
 
     def load_body(self) -> Any:
         """The model without its head; of an encoder-decoder, the encoder."""
-        model = self._load(transformers.AutoModel, for_training=False)
+        with _unsharded():
+            model = self._load(transformers.AutoModel, self._frozen_dtype()).to(_device()).eval()
         return model.get_encoder() if self.seq2seq else model
 
-    def _with_head(self) -> Any:
-        return transformers.AutoModelForSeq2SeqLM if self.seq2seq else transformers.AutoModelForCausalLM
+    def _frozen_dtype(self) -> torch.dtype:
+        if self.options.dtype != "auto":
+            return self.saved_dtype
+        return torch.bfloat16 if fast_precision() == "bf16" else torch.float32
 
-    def _load(self, auto: Any, for_training: bool) -> Any:
-        dtype = torch.bfloat16 if fast_precision() == "bf16" and not for_training else torch.float32
-        with self._explaining(), nullcontext() if for_training else _unsharded():
-            model = self._from(
-                auto, self._base, dtype=dtype, use_safetensors=None if self.options.allow_pickle else True
-            )
-            if self._base != self.name:
-                model = self._with_adapter(model)
+    def _with_head(self) -> Any:
+        if self.seq2seq:
+            return transformers.AutoModelForSeq2SeqLM
+        return transformers.AutoModelForImageTextToText if self._sees_images() else transformers.AutoModelForCausalLM
+
+    def _sees_images(self) -> bool:
+        """The class for text alone would drop such a checkpoint's vision tower."""
+        with_images = modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES.get(self.config.model_type)
+        return with_images in (self.config.architectures or [])
+
+    def _load(self, auto: Any, dtype: torch.dtype | str, keep_adapter: bool = False) -> Any:
+        settings: dict[str, Any] = {"dtype": dtype, "use_safetensors": None if self.options.allow_pickle else True}
+        if self.options.attention:
+            settings["attn_implementation"] = self.options.attention
+        with self._explaining():
+            model = self._from(auto, self._base, **settings)
+            if self.is_adapter:
+                model = self._with_adapter(model, keep_adapter)
         fuse_activations(model)
-        return model if for_training else model.to(_device()).eval()
+        return model
 
     def _from(self, auto: Any, name: str, **settings: Any) -> Any:
         return auto.from_pretrained(name, trust_remote_code=self.options.trust_remote_code, **settings)
@@ -107,19 +147,19 @@ class Checkpoint:
 
         return base_name(self.name)
 
-    def _with_adapter(self, model: Any) -> Any:
-        from ditto.models.adapters import merge_saved
+    def _with_adapter(self, model: Any, keep_apart: bool) -> Any:
+        from ditto.models.adapters import load_saved, merge_saved
 
         if not self.options.allow_pickle and not (Path(self.name) / "adapter_model.safetensors").exists():
             raise OSError("no file named adapter_model.safetensors")
-        return merge_saved(model, self.name)
+        return (load_saved if keep_apart else merge_saved)(model, self.name)
 
     def _check_generates(self) -> None:
         kind = self.config.model_type
         is_decoder = getattr(self.config, "is_decoder", False)
         is_masked = kind in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not is_decoder
         is_causal = kind in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or hasattr(self.config, "auto_map")
-        if not self.config.is_encoder_decoder and (is_masked or not is_causal):
+        if not self.config.is_encoder_decoder and (is_masked or not (is_causal or self._sees_images())):
             raise DittoError(
                 f"{self.name} is an encoder-only or other model ({kind}) that does not generate text. "
                 "Use a causal or an encoder-decoder language model."

@@ -1,13 +1,14 @@
-"""The model as it was before training."""
+"""The reference model: the model as training found it."""
 
 import copy
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ditto.errors import DittoError
 from ditto.models.layers import fuse_activations
 from ditto.models.structure import device_of, unwrap
 
@@ -16,23 +17,77 @@ Reference = Callable[[], AbstractContextManager[nn.Module]]
 
 
 class ReferenceModel:
-    """Under LoRA, the model with its adapter off, which costs no memory. Otherwise a copy of the trained weights."""
+    """The model as it is when this is made. Call it for a `with` block in which that model can be run.
 
-    def __init__(self, model: nn.Module) -> None:
-        self._model = unwrap(model)
-        self._copy = None if hasattr(self._model, "disable_adapter") else _frozen_copy(self._model)
+    With an adapter it is the same module, with the adapter's first weights swapped in, or with the adapter off if it
+    began as a no-op. Otherwise it is a second module with a copy of the trained weights.
+
+    Args:
+        autocast: the mixed precision of the trained model, which the second module would lack.
+    """
+
+    def __init__(self, model: nn.Module, autocast: Callable[[], AbstractContextManager[Any]] = nullcontext) -> None:
+        self._model, self._autocast = unwrap(model), autocast
+        self._copy = None if getattr(self._model, "peft_config", None) else _frozen_copy(self._model)
+        trained = {} if self._copy else dict(self._trained())
+        self._first_weights = {name: _whole(weight) for name, weight in trained.items()}
+        self._is_fresh_lora = hasattr(self._model, "disable_adapter") and _is_fresh_lora(
+            self._first_weights, self._model
+        )
+
+    def __call__(self) -> AbstractContextManager[nn.Module]:
+        if self._copy is not None:
+            return self._second_module(self._copy)
+        return self._adapter_off() if self._is_fresh_lora else self._first_weights_swapped_in()
+
+    def _trained(self) -> list[tuple[str, nn.Parameter]]:
+        return [(name, weight) for name, weight in self._model.named_parameters() if weight.requires_grad]
 
     @contextmanager
-    def __call__(self) -> Iterator[nn.Module]:
-        if self._copy is not None:
-            yield self._copy.to(device_of(self._model))
-            return
-        trained = [parameter for parameter in self._model.parameters() if parameter.requires_grad]
+    def _second_module(self, module: nn.Module) -> Iterator[nn.Module]:
+        with self._autocast():
+            yield module.to(device_of(self._model))
+
+    @contextmanager
+    def _adapter_off(self) -> Iterator[nn.Module]:
+        trained = self._trained()
         with self._model.disable_adapter():
             yield self._model
         # Switching the adapter back on does not restore every flag.
-        for parameter in trained:
-            parameter.requires_grad_(True)
+        for _, weight in trained:
+            weight.requires_grad_(True)
+
+    @contextmanager
+    def _first_weights_swapped_in(self) -> Iterator[nn.Module]:
+        weights = {name: weight for name, weight in self._model.named_parameters() if name in self._first_weights}
+        if len(weights) < len(self._first_weights) or any(map(_is_sharded, weights.values())):
+            raise DittoError(
+                "Under ZeRO-3 or FSDP, the reference model needs an adapter that begins as a no-op. Merge this one "
+                "into the model and add a new LoRA, or use DDP or ZeRO-2."
+            )
+        latest = {name: weight.data for name, weight in weights.items()}
+        try:
+            _set_data(weights, self._first_weights)
+            yield self._model
+        finally:
+            _set_data(weights, latest)
+
+
+def _is_fresh_lora(trained: dict[str, Tensor], model: Any) -> bool:
+    """Whether LoRA's B matrices are 0 and nothing but the adapter is trained. Not so for PiSSA, OLoRA or a used one."""
+    outputs = [weight for name, weight in model.named_parameters() if "lora_B" in name or "lora_embedding_A" in name]
+    only_the_adapter = all("lora_" in name or "modules_to_save" in name for name in trained)
+    return bool(outputs) and only_the_adapter and not any(_whole(weight).any() for weight in outputs)
+
+
+def _set_data(weights: dict[str, nn.Parameter], values: dict[str, Tensor]) -> None:
+    for name, weight in weights.items():
+        weight.data = values[name].to(weight.data)
+    torch.clear_autocast_cache()  # it would hand out casts of the weights that were there before
+
+
+def _is_sharded(parameter: Any) -> bool:
+    return hasattr(parameter, "ds_id") or hasattr(parameter, "full_tensor")
 
 
 def _frozen_copy(model: Any) -> nn.Module:
@@ -51,6 +106,7 @@ def _frozen_copy(model: Any) -> nn.Module:
 
 
 def _whole(parameter: Any) -> Tensor:
+    """A parameter's present value, in its full shape, gathered from all ranks if it is sharded."""
     if hasattr(parameter, "ds_id"):
         import deepspeed
 

@@ -28,6 +28,13 @@ def is_seq2seq(model: nn.Module) -> bool:
     return bool(getattr(base_of(model).config, "is_encoder_decoder", False))
 
 
+def text_modules(model: Any) -> set[nn.Module]:
+    """The modules that text passes through, which leaves out a vision tower."""
+    if is_seq2seq(model) or model.config.get_text_config() is model.config:
+        return set(model.modules())
+    return {*model.get_decoder().modules(), *model.get_output_embeddings().modules()}
+
+
 def device_of(model: nn.Module) -> torch.device:
     return next(model.parameters()).device
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
+from accelerate import DistributedType
 from torch import Tensor, nn
 from transformers import Trainer, TrainerState
 
@@ -86,6 +87,9 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
         self, epoch_iterator: Iterator[Any], num_batches: int, device: torch.device
     ) -> tuple[list[Any], None]:
         """Runs once per update, which makes it the place to plan that update and count its tokens."""
+        # The parent would add an update to a run that is resumed from its last one.
+        if self.state.global_step >= self.state.max_steps:
+            return [], None
         batches = [self._prepare_inputs(batch) for _, batch in zip(range(num_batches), epoch_iterator, strict=False)]
         if not batches:
             return [], None
@@ -112,7 +116,9 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
             )
         # Every rank must call a wrapped model equally often, so there a stream runs if any rank has rows for it.
         running = [work for work in inputs[_WORK_KEY] if work.has_rows and (work.rows or ranks.world_size() > 1)]
-        loss = torch.stack([self._scaled_loss(model, inputs, work) for work in running or inputs[_WORK_KEY][-1:]]).sum()
+        *earlier, last = running or inputs[_WORK_KEY][-1:]
+        losses = [self._backward_at_once(self._scaled_loss(model, inputs, work)) for work in earlier]
+        loss = torch.stack([*losses, self._scaled_loss(model, inputs, last)]).sum()
         if ranks.any_rank(not torch.isfinite(loss), loss.device):
             raise FloatingPointError(
                 f"The loss is not finite at update {self.state.global_step + 1}, so training stopped. "
@@ -141,7 +147,9 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
 
     def _adopt(self, model: nn.Module) -> None:
         fuse_activations(model)
-        self.ditto_reference = ReferenceModel(model) if needs_reference(self._recipe) else None
+        self.ditto_reference = (
+            ReferenceModel(model, lambda: self.accelerator.autocast()) if needs_reference(self._recipe) else None
+        )
 
     def _begin_run(self, batches: list[Any]) -> None:
         self._planned_run = self.state
@@ -196,6 +204,13 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
             total = self._stream_loss(model, work.stream, work.rows or [Row([pad_id(model)] * 2, start=2)])
         # The engines average gradients over the ranks, and the count spans the ranks already.
         return total * (ranks.world_size() / max(work.total_tokens, 1))
+
+    def _backward_at_once(self, loss: Tensor) -> Tensor:
+        """Frees a stream's activations before the next one runs. Engines that act on a backward pass get one."""
+        if self.accelerator.distributed_type != DistributedType.NO or "lomo" in self.args.optim:
+            return loss
+        self.accelerator.backward(loss)
+        return loss.detach()
 
     def _has_own_data_loss(self) -> bool:
         """Whether the user's settings ask for more than plain MLE on their data."""
