@@ -94,6 +94,7 @@ def listings(items: Sequence[str]) -> Row:
     return {
         "items": ", ".join(items),
         "items_and": f"{', '.join(items[:-1])} and {items[-1]}",
+        "items_quoted": ", ".join(f'"{item}"' for item in items),
         "items_semicolons": "; ".join(items),
         "items_lines": "\n".join(items),
         "items_bullets": "\n".join(f"- {item}" for item in items),

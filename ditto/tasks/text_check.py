@@ -11,6 +11,7 @@ _WORD = re.compile(r"[^\W_]+|[\[\]{}()<>]")
 _TOKEN = re.compile(r"\w+|\S")
 _LIST_NUMBER = re.compile(r"^[ \t*]*(\d+)[.)](?=[\s*])", re.MULTILINE)
 _ENDS_CLEANLY = re.compile(r"""[^\w\n]*([.!?]["'*]*\s|\n|\Z)""")
+_MARKDOWN_HEADING = re.compile(r"^.*\n[ |:]*-{2,}[ :]*\|[-|: ]*$", re.MULTILINE)
 _LEAST_LIKENESS = 0.5
 
 
@@ -24,8 +25,12 @@ def words(text: str) -> list[str]:
 
 
 def begins_with(text: str, expected: str) -> bool:
-    wanted = words(expected)
-    return words(text)[: len(wanted)] == wanted
+    """Whether `text` starts with the words of `expected`, line by line."""
+    *whole_lines, last_line = map(words, _worded_lines(expected))
+    found = list(map(words, _worded_lines(text)))
+    if len(found) <= len(whole_lines) or found[: len(whole_lines)] != whole_lines:
+        return False
+    return found[len(whole_lines)][: len(last_line)] == last_line
 
 
 def holds_records(text: str, records: Sequence[str], *, on_own_lines: bool, heading: str = "") -> bool:
@@ -41,10 +46,12 @@ def holds_records(text: str, records: Sequence[str], *, on_own_lines: bool, head
     lines = text[before.rfind("\n") + 1 : end]
     if on_own_lines and len(_worded_lines(lines)) < len(records):
         return False
+    # The model may have laid the records out in its own way, and further ones would follow that.
+    samples = [*records, *_worded_lines(lines)] if on_own_lines else records
     return (
         _is_numbered_in_order(lines)
-        and _is_preamble(before, records, heading)
-        and _is_closing(after, records)
+        and _is_preamble(_MARKDOWN_HEADING.sub("", before), samples, heading)
+        and _is_closing(after, samples)
         and not any_loops(before, after)
     )
 
@@ -79,7 +86,7 @@ def _is_closing(after: str, records: Sequence[str]) -> bool:
     if not _ENDS_CLEANLY.match(after):
         return False
     lines = _worded_lines(after)
-    starts_anew = any(begins_with(line, record) for line in lines[:1] for record in records)
+    starts_anew = any(words(line)[: len(record)] == record for line in lines[:1] for record in map(words, records))
     return not starts_anew and not _any_like_a_record(lines, records)
 
 

@@ -30,9 +30,7 @@ def _draw(wording: str, layout: Program, size: int, rng: Random) -> Exercise:
 
 
 def _collection(node: ast.AST) -> str | None:
-    is_filled = (isinstance(node, ast.List | ast.Tuple | ast.Set) and node.elts) or (
-        isinstance(node, ast.Dict) and node.keys
-    )
+    is_filled = getattr(node, "elts", None) or getattr(node, "keys", None)
     is_target = isinstance(getattr(node, "ctx", None), ast.Store)
     return ast.unparse(node) if is_filled and not is_target else None
 
@@ -130,7 +128,7 @@ CODE = Kind(
         "validation": [
             Form(
                 "list of foods",
-                ["Create a Python list called foods that contains $items_and."],
+                ["Create a Python list called foods that contains the strings $items_quoted."],
                 Program("foods = [$parts]", '"$food"', ", ", _collection),
                 range(4, 9),
             ),
@@ -141,7 +139,7 @@ CODE = Kind(
             ),
             Form(
                 "variables",
-                ["Write Python code that sets each of the variables $items_and to $amount."],
+                ["Write Python code that assigns $amount to each of the variables $items_and."],
                 Program("$parts", "$thing = $amount", "\n", _constant),
             ),
         ],
@@ -163,9 +161,9 @@ CODE = Kind(
                 range(4, 9),
             ),
             Form(
-                "dict of counts",
-                ["Define a Python dict named stock with these items and counts: $items."],
-                Program("stock = {$parts}", '"$food": $count', ", ", _collection),
+                "dict of scores",
+                ["Define a Python dict named scores with these players and points: $items."],
+                Program("scores = {$parts}", '"$name": $count', ", ", _collection),
             ),
         ],
     },

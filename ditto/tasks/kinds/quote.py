@@ -64,7 +64,11 @@ QUOTE = Kind(
         "train": sharing(_TRAIN_WORDINGS, _TRAIN_LAYOUTS, range(3, 9)),
         "validation": [
             Form("verse", ["Repeat these lines exactly:\n$passage"], Passage("$sentence"), range(3, 6)),
-            Form("to-do", ["Copy this list exactly:\n$passage"], Passage("- Bring the $thing to the $place")),
+            Form(
+                "whereabouts",
+                ["Repeat this list exactly as it is:\n\n$passage"],
+                Passage("- The $thing is in the $place"),
+            ),
             Form("staff", ["Text: $passage\n\nRepeat the text exactly."], Passage("$name is a $job in $city.", " ")),
         ],
         "test": [

@@ -83,31 +83,23 @@ RECORDS = Kind(
         "train": sharing(_TRAIN_WORDINGS, _TRAIN_LAYOUTS),
         "validation": [
             Form("bullets", ["Turn this into a bulleted list: $items"], Records("- $food"), range(4, 9)),
-            Form(
-                "homes",
-                ['People: $items.\nFor each person, write the sentence "$first" with their name.'],
-                Records("$name lives near the $place."),
-            ),
-            Form("own lines", ["Put each of these words on its own line: $items"], Records("$animal"), range(4, 9)),
+            Form("itinerary", ["Format these cities as a numbered list: $items"], Records("$n. $city"), range(5, 10)),
+            Form("ages", ["Make a bulleted list of these people and their ages: $items"], Records("- $name ($age)")),
             Form(
                 "likes",
-                ['Foods: $items.\nWrite "$first" and the same for the other foods, one per line.'],
-                Records("I like $food."),
+                ['Write a numbered list of $size sentences like "I like X." for $items_and.'],
+                Records("$n. I like $food."),
             ),
         ],
         "test": [
             Form("numbered", ["Rewrite as a numbered list: $items"], Records("$n. $thing"), range(4, 9)),
             Form(
                 "greetings",
-                ['Say hello to each of these people: $items.\nWrite one line per person, like "$first"'],
-                Records("Hello, $name!"),
+                ['Write $size numbered lines, starting with "$first", for the names $items.'],
+                Records("$n. Hello, $name!"),
             ),
             Form("guests", ["Make a numbered list of these names: $items_and."], Records("$n. $name"), range(4, 9)),
-            Form(
-                "cities",
-                ['Cities: $items.\nFor each city, write "$first" with the name of that city.'],
-                Records("$city is a city."),
-            ),
+            Form("scores", ["Rewrite these scores as a numbered list: $items"], Records("$n. $name: $price")),
         ],
     },
     _draw,

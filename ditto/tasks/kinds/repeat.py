@@ -56,20 +56,28 @@ REPEAT = Kind(
         "train": sharing(_TRAIN_WORDINGS, _TRAIN_LAYOUTS),
         "validation": [
             Form(
-                "numbered promise",
-                ['Write a numbered list with $size items. Every item is "$unit"'],
+                "promise",
+                ['Write "$unit" $size times, numbering the lines 1 to $size.'],
                 Copies("I will clean the $thing.", copy="$n. $unit"),
             ),
-            Form("thanks", ['Write "$unit" $size_word times.'], Copies("Thank you, $name."), range(2, 5)),
-            Form("word", ['Repeat the word "$unit" $size times.'], Copies("$animal", " "), range(2, 5)),
+            Form(
+                "thanks",
+                ['Copy the sentence "$unit" $size times, with the numbers 1 to $size.'],
+                Copies("Thank you, $name.", copy="$n. $unit"),
+            ),
+            Form("word", ['Say the word "$unit" $size_word times.'], Copies("$city", " "), range(2, 5)),
         ],
         "test": [
             Form(
-                "numbered liking",
+                "liking",
                 ['Write the sentence "$unit" $size times, numbered 1 to $size.'],
                 Copies("We all love $food.", copy="$n. $unit"),
             ),
-            Form("welcome", ["Repeat this sentence $size_word times: $unit"], Copies("Welcome to $city!"), range(2, 5)),
+            Form(
+                "fact",
+                ['Repeat the sentence "$unit" $size times in a list numbered 1 to $size.'],
+                Copies("The $animal is $color.", copy="$n. $unit"),
+            ),
             Form("name", ['Say "$unit" $size_word times in a row.'], Copies("$name", " "), range(2, 5)),
         ],
     },

@@ -79,8 +79,8 @@ SCHEMA = Kind(
         "validation": [
             Form(
                 "array of names",
-                ["Write a JSON array of these strings: $items"],
-                Shape("[$entries]", '"$name"', "$name"),
+                ['Fill in {"names": [...]} with $items_quoted. Reply with the JSON.'],
+                Shape('{"names": [$entries]}', '"$name"', "$name"),
             ),
             Form(
                 "price list",
@@ -99,23 +99,18 @@ SCHEMA = Kind(
         "test": [
             Form(
                 "list of cities",
-                ['Write a JSON object with one key, "cities", whose value is the list $items.'],
+                ['Complete the JSON {"cities": ["...", "..."]} with the strings $items_quoted.'],
                 Shape('{"cities": [$entries]}', '"$city"', "$city", 2),
             ),
             Form(
-                "ages",
-                ["Turn this into one JSON object, with the names as keys: $items"],
-                Shape("{$entries}", '"$name": $age', "$name = $age", 2),
+                "homes",
+                ["Write this as a flat JSON object: $items"],
+                Shape("{$entries}", '"$name": "$city"', '"$name": "$city"', 2),
             ),
             Form(
-                "product",
-                ["Create a JSON object with the fields item, color and price for $items."],
-                Shape(
-                    "$entries",
-                    '{"item": "$thing", "color": "$color", "price": $price}',
-                    "a $color $thing that costs $price",
-                    2,
-                ),
+                "employee",
+                ["Create a JSON object with the fields name, job and age for $items."],
+                Shape("$entries", '{"name": "$name", "job": "$job", "age": $age}', "$name, a $job aged $age", 2),
                 range(1, 2),
             ),
         ],

@@ -77,7 +77,9 @@ TABLE = Kind(
             *sharing(_TRAIN_COUNTED_WORDINGS, _TRAIN_COUNTED_LAYOUTS, range(2, 9)),
         ],
         "validation": [
-            Form("weeks", ["Continue up to Week $last:\n$table"], Table("Week: hours", "Week $n: $amount hours")),
+            Form(
+                "desks", ["$table\n\nComplete the table for desks 1 to $last."], Table("Desk, year", "Desk $n, $year")
+            ),
             Form(
                 "members",
                 ["Add rows for $items_and to this table:\n$table"],
@@ -91,17 +93,23 @@ TABLE = Kind(
             ),
         ],
         "test": [
-            Form("days", ["Continue this table until Day $last:\n$table"], Table("Day - place", "Day $n - $place")),
             Form(
-                "groceries",
-                ["$table\n\nRewrite the table with a new row for each of these: $items."],
-                Table("Food, amount", "$food, $amount"),
+                "days",
+                ["Continue this table until Day $last:\n$table"],
+                Table("Day - place", "Day $n - $place"),
+                range(3, 6),
+            ),
+            Form(
+                "visits",
+                ["Update this table by adding the cities $items_and:\n$table"],
+                Table("City, year", "$city, $year"),
                 range(2, 5),
             ),
             Form(
                 "rooms",
                 ["Complete this table for rooms 1 to $last:\n$table"],
-                Table("Room | Beds", "Room $n | $amount"),
+                Table("Room | Day", "Room $n | $day"),
+                range(3, 6),
             ),
         ],
     },

@@ -21,7 +21,8 @@ class Tool:
     Attributes:
         arguments: a template in JSON. There is one call for each item, unless `entry` gathers them in $entries.
         goal: what the user wants done.
-        envelope: the template of a call in JSON. Without one, a call is written as in Python.
+        envelope: the template of a call in JSON, around the $arguments or, with their braces left off, their $members.
+            Without one, a call is written as in Python.
     """
 
     name: str
@@ -51,22 +52,32 @@ def _draw(wording: str, tool: Tool, size: int, rng: Random) -> Exercise:
     )
     if tool.envelope:
         return Exercise(request, answer, partial(holds_json, expected=answer))
-    return Exercise(request, answer, partial(holds_code, answer=answer, read=partial(_bound, tool.name, parameters)))
+    return Exercise(request, answer, partial(holds_code, answer=answer, read=partial(_calls, tool.name, parameters)))
 
 
 def _call(tool: Tool, arguments: str) -> str:
     if tool.envelope:
-        return fill(tool.envelope, {"tool": tool.name, "arguments": arguments})
+        return fill(tool.envelope, {"tool": tool.name, "arguments": arguments, "members": arguments[1:-1]})
     return f"{tool.name}({', '.join(f'{key}={json.dumps(value)}' for key, value in json.loads(arguments).items())})"
 
 
-def _bound(name: str, parameters: Sequence[str], node: ast.AST) -> list[tuple[str, str]] | None:
-    """The arguments of a call to the tool, whether they are given by position or by name."""
-    if not isinstance(node, ast.Call) or ast.unparse(node.func) != name:
+def _calls(name: str, parameters: Sequence[str], module: ast.AST) -> list[dict[str | None, str]] | None:
+    """The arguments of each call to the tool, whether they are given by position, by name or through a variable."""
+    if not isinstance(module, ast.Module):
         return None
-    by_position = zip_longest(parameters[: len(node.args)], node.args)
-    by_name = [(keyword.arg, keyword.value) for keyword in node.keywords]
-    return sorted((str(key), ast.unparse(value)) for key, value in [*by_position, *by_name])
+    variables: dict[str, str] = {}
+    calls = []
+    # Calls inside a definition of the tool are not made by writing it.
+    statements = [statement for statement in module.body if not isinstance(statement, ast.FunctionDef)]
+    for node in (node for statement in statements for node in ast.walk(statement)):
+        if isinstance(node, ast.Assign):
+            variables[ast.unparse(node.targets[0])] = ast.unparse(node.value)
+        elif isinstance(node, ast.Call) and ast.unparse(node.func) == name:
+            by_position = zip_longest(parameters[: len(node.args)], node.args)
+            by_name = [(keyword.arg, keyword.value) for keyword in node.keywords]
+            written = {key: ast.unparse(value) for key, value in [*by_position, *by_name]}
+            calls.append({key: variables.get(value, value) for key, value in written.items()})
+    return calls
 
 
 _NAME_AND_ARGUMENTS = '{"name": "$tool", "arguments": $arguments}'
@@ -113,31 +124,35 @@ TOOL_CALL = Kind(
         "validation": [
             Form(
                 "greet each",
-                ["Call the function $signature once for each of $items_and. The first call is $first."],
+                ["Write Python code that calls $signature $size times, with $items_quoted. Do not use a loop."],
                 Tool("greet", '{"name": "$name"}'),
+                range(3, 6),
             ),
             Form(
-                "cart",
-                ["Call the function $signature with the list $items."],
-                Tool("add_to_cart", '{"items": [$entries]}', entry='"$food"'),
+                "one reminder",
+                ['Write Python code that calls $signature once, with "$name" and "$day".'],
+                Tool("remind", '{"name": "$name", "day": "$day"}'),
+                range(1, 2),
             ),
             Form(
                 "one flight",
-                ['Write a call to $signature with the name "$name" and the city "$city".'],
-                Tool("book_flight", '{"name": "$name", "city": "$city"}'),
+                ["Book a flight for $name to $city. Answer with this JSON, filled in:\n$syntax"],
+                Tool("book_flight", '{"name": "$name", "city": "$city"}', envelope='{"tool": "$tool", $members}'),
                 range(1, 2),
             ),
         ],
         "test": [
             Form(
-                "weather of each",
-                ["$first\n\nWrite this function call for each of these cities: $items."],
-                Tool("get_weather", '{"city": "$city"}'),
+                "one lookup",
+                ["Call the tool get_weather for $city on $day. Reply in JSON: $syntax"],
+                Tool("get_weather", '{"city": "$city", "day": "$day"}', envelope='{"function": "$tool", $members}'),
+                range(1, 2),
             ),
             Form(
-                "invitation",
-                ["Show how to call $signature with a list of these names: $items."],
-                Tool("invite", '{"names": [$entries]}', entry='"$name"'),
+                "visit each",
+                ["Without a loop, call the Python function $signature $size times: with $items_quoted."],
+                Tool("visit", '{"city": "$city"}'),
+                range(3, 6),
             ),
             Form(
                 "one order",
