@@ -40,14 +40,10 @@ def _make_task(kind: Kind[Any], split: Split, turn: int, seed: object, chat: boo
     first = rng_for(seed, "first form", split, kind.name).randrange(len(forms))
     form = forms[(first + turn) % len(forms)]
     rng = rng_for(seed, "task", split, kind.name, turn)
-    wording = rng.choice(form.wordings)
-    exercise = kind.draw(wording, form.layout, rng.choice(form.sizes), rng)
+    exercise = kind.draw(rng.choice(form.wordings), form.layout, rng.choice(form.sizes), rng)
     if chat:
         return Task(kind.name, form.name, exercise.request, exercise.answer, partial(_is_solved, exercise))
-    # A base model follows no instruction, but it does follow an example.
-    example = kind.draw(wording, form.layout, form.sizes[0], rng)
-    prompt = f"{example.request}\nAnswer:\n{example.answer}\n\n{exercise.request}\nAnswer:\n{exercise.opening}"
-    rest = exercise.answer.removeprefix(exercise.opening)
+    prompt, rest = f"{exercise.request}\n\n{exercise.opening}", exercise.answer.removeprefix(exercise.opening)
     return Task(kind.name, form.name, prompt, rest, partial(begins_with, expected=rest))
 
 

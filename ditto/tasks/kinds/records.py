@@ -83,7 +83,12 @@ RECORDS = Kind(
         "train": sharing(_TRAIN_WORDINGS, _TRAIN_LAYOUTS),
         "validation": [
             Form("bullets", ["Turn this into a bulleted list: $items"], Records("- $food"), range(4, 9)),
-            Form("itinerary", ["Format these cities as a numbered list: $items"], Records("$n. $city"), range(5, 10)),
+            Form(
+                "itinerary",
+                ["Put these cities in a numbered list, in the same order: $items_and."],
+                Records("$n. $city"),
+                range(5, 10),
+            ),
             Form("ages", ["Make a bulleted list of these people and their ages: $items"], Records("- $name ($age)")),
             Form(
                 "likes",
@@ -99,7 +104,7 @@ RECORDS = Kind(
                 Records("$n. Hello, $name!"),
             ),
             Form("guests", ["Make a numbered list of these names: $items_and."], Records("$n. $name"), range(4, 9)),
-            Form("scores", ["Rewrite these scores as a numbered list: $items"], Records("$n. $name: $price")),
+            Form("scores", ["Rewrite these scores as a numbered list: $items"], Records("$n. $name ($price)")),
         ],
     },
     _draw,

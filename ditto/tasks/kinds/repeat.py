@@ -65,7 +65,7 @@ REPEAT = Kind(
                 ['Copy the sentence "$unit" $size times, with the numbers 1 to $size.'],
                 Copies("Thank you, $name.", copy="$n. $unit"),
             ),
-            Form("word", ['Say the word "$unit" $size_word times.'], Copies("$city", " "), range(2, 5)),
+            Form("cheer", ['Call out "$unit" $size_word times in a row.'], Copies("$name!", " "), range(2, 5)),
         ],
         "test": [
             Form(
@@ -75,7 +75,7 @@ REPEAT = Kind(
             ),
             Form(
                 "fact",
-                ['Repeat the sentence "$unit" $size times in a list numbered 1 to $size.'],
+                ['Write the line "$unit" $size times. Number them 1 to $size.'],
                 Copies("The $animal is $color.", copy="$n. $unit"),
             ),
             Form("name", ['Say "$unit" $size_word times in a row.'], Copies("$name", " "), range(2, 5)),

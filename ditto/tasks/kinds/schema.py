@@ -79,7 +79,7 @@ SCHEMA = Kind(
         "validation": [
             Form(
                 "array of names",
-                ['Fill in {"names": [...]} with $items_quoted. Reply with the JSON.'],
+                ['Put the strings $items_quoted into this JSON: {"names": ["...", "..."]}'],
                 Shape('{"names": [$entries]}', '"$name"', "$name"),
             ),
             Form(
@@ -103,14 +103,16 @@ SCHEMA = Kind(
                 Shape('{"cities": [$entries]}', '"$city"', "$city", 2),
             ),
             Form(
-                "homes",
-                ["Write this as a flat JSON object: $items"],
-                Shape("{$entries}", '"$name": "$city"', '"$name": "$city"', 2),
+                "animal counts",
+                ["Write a JSON object that maps each animal to its count:\n$items_lines"],
+                Shape("{$entries}", '"$animal": $count', "$animal: $count", 2),
             ),
             Form(
-                "employee",
-                ["Create a JSON object with the fields name, job and age for $items."],
-                Shape("$entries", '{"name": "$name", "job": "$job", "age": $age}', "$name, a $job aged $age", 2),
+                "trip",
+                ["Create a JSON object with the fields name, city and year for this: $items."],
+                Shape(
+                    "$entries", '{"name": "$name", "city": "$city", "year": $year}', "$name went to $city in $year", 2
+                ),
                 range(1, 2),
             ),
         ],

@@ -78,7 +78,9 @@ TABLE = Kind(
         ],
         "validation": [
             Form(
-                "desks", ["$table\n\nComplete the table for desks 1 to $last."], Table("Desk, year", "Desk $n, $year")
+                "boxes",
+                ["$table\n\nComplete the table for boxes 1 to $last."],
+                Table("Box, location", "Box $n, $place"),
             ),
             Form(
                 "members",
@@ -108,7 +110,7 @@ TABLE = Kind(
             Form(
                 "rooms",
                 ["Complete this table for rooms 1 to $last:\n$table"],
-                Table("Room | Day", "Room $n | $day"),
+                Table("Room | Status", "Room $n | $status"),
                 range(3, 6),
             ),
         ],

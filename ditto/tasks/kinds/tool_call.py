@@ -136,7 +136,7 @@ TOOL_CALL = Kind(
             ),
             Form(
                 "one flight",
-                ["Book a flight for $name to $city. Answer with this JSON, filled in:\n$syntax"],
+                ["Use the tool book_flight with the name $name and the city $city. Reply in JSON: $syntax"],
                 Tool("book_flight", '{"name": "$name", "city": "$city"}', envelope='{"tool": "$tool", $members}'),
                 range(1, 2),
             ),
