@@ -79,8 +79,8 @@ SCHEMA = Kind(
         "validation": [
             Form(
                 "array of names",
-                ["Write a JSON array of these strings: $items"],
-                Shape("[$entries]", '"$name"', "$name"),
+                ['Put the strings $items_quoted into this JSON: {"names": ["...", "..."]}'],
+                Shape('{"names": [$entries]}', '"$name"', "$name"),
             ),
             Form(
                 "price list",
@@ -99,22 +99,19 @@ SCHEMA = Kind(
         "test": [
             Form(
                 "list of cities",
-                ['Write a JSON object with one key, "cities", whose value is the list $items.'],
+                ['Complete the JSON {"cities": ["...", "..."]} with the strings $items_quoted.'],
                 Shape('{"cities": [$entries]}', '"$city"', "$city", 2),
             ),
             Form(
-                "ages",
-                ["Turn this into one JSON object, with the names as keys: $items"],
-                Shape("{$entries}", '"$name": $age', "$name = $age", 2),
+                "animal counts",
+                ["Write a JSON object that maps each animal to its count:\n$items_lines"],
+                Shape("{$entries}", '"$animal": $count', "$animal: $count", 2),
             ),
             Form(
-                "product",
-                ["Create a JSON object with the fields item, color and price for $items."],
+                "trip",
+                ["Create a JSON object with the fields name, city and year for this: $items."],
                 Shape(
-                    "$entries",
-                    '{"item": "$thing", "color": "$color", "price": $price}',
-                    "a $color $thing that costs $price",
-                    2,
+                    "$entries", '{"name": "$name", "city": "$city", "year": $year}', "$name went to $city in $year", 2
                 ),
                 range(1, 2),
             ),
