@@ -1,9 +1,9 @@
 """Opening a source's files: finding them, decompressing and decoding."""
 
 import bz2
-import codecs
 import gzip
 import io
+import json
 import logging
 import lzma
 import zipfile
@@ -13,26 +13,36 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+import regex
+
 from ditto.errors import DittoError
 
 logger = logging.getLogger(__name__)
 
 MAX_RECORD_CHARACTERS = 64_000_000
 
-_DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+def _open_zstandard(path: Path, mode: str) -> Any:
+    import pyarrow  # slow to import, and most sources do not need it
+
+    return pyarrow.CompressedInputStream(path.open(mode), "zstd")
+
+
+_DECOMPRESSORS: dict[str, Callable[..., Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    **dict.fromkeys([".zst", ".zstd"], _open_zstandard),
+}
 _FORMATS = {
     **dict.fromkeys([".txt", ".text", ".raw", ".tokens", ".md"], "text"),
-    **dict.fromkeys([".jsonl", ".ndjson"], "jsonl"),
+    **dict.fromkeys([".jsonl", ".ndjson", ".jl", ".jsonlines"], "jsonl"),
     **dict.fromkeys([".csv", ".tsv"], "csv"),
     **dict.fromkeys([".parquet", ".pq"], "parquet"),
     ".json": "json",
+    ".arrow": "arrow",
 }
-_NOT_DATA = {"readme", "license", "licence", "dataset_info", "dataset_infos"}
-# UTF-32's mark begins with UTF-16's, so it comes first.
-_MARKS = [
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-]
+_NOT_DATA = {"readme", "license", "licence", "changelog", "dataset_info", "dataset_infos", "dataset_dict"}
 
 
 def format_of(path: Path) -> str | None:
@@ -48,17 +58,31 @@ def data_files(path: Path) -> list[Path]:
     """The file itself, or the data files anywhere in a folder, in a fixed order."""
     if not path.is_dir():
         return [path]
-    files = []
-    for file in sorted(path.rglob("*")):
-        if not file.is_file() or any(part.startswith(".") for part in file.relative_to(path).parts):
-            continue
-        if format_of(file) and file.stem.lower() not in _NOT_DATA:
-            files.append(file)
-        else:
-            logger.warning("Passing over %s, which is not a data file.", file)
+    visible = [
+        file
+        for file in sorted(path.rglob("*"))
+        if file.is_file() and not any(part.startswith(".") for part in file.relative_to(path).parts)
+    ]
+    files = [file for file in visible if format_of(file) and not _is_bookkeeping(file)]
+    # Beside records, Markdown is their documentation.
+    if any(format_of(file) != "text" for file in files):
+        files = [file for file in files if file.suffix.lower() != ".md"]
+    for file in sorted(set(visible) - set(files)):
+        logger.warning("Passing over %s, which is not a data file.", printable(file))
     if not files:
         raise DittoError(f"{path} holds no data files. These extensions are read: {', '.join(_FORMATS)}.")
     return files
+
+
+def _is_bookkeeping(file: Path) -> bool:
+    """Notes on the data, and what `save_to_disk` keeps beside the rows."""
+    is_state = file.name == "state.json" or file.match("cache-*.arrow")
+    return file.stem.lower() in _NOT_DATA or (is_state and file.with_name("dataset_info.json").exists())
+
+
+def printable(name: object) -> str:
+    """A name or a message with no control codes, which a terminal would obey."""
+    return regex.sub(r"[\p{Cc}\p{Cs}\p{Bidi_Control}]", "\ufffd", str(name))
 
 
 @contextmanager
@@ -78,8 +102,7 @@ def read_lines(path: Path, encoding: str | None, limit: int = MAX_RECORD_CHARACT
     """The file's lines, each ending in "\\n" however it was saved. UTF-8 unless a mark or `encoding` says otherwise."""
     with open_bytes(path) as raw:
         buffered = io.BufferedReader(raw)  # type: ignore[type-var]
-        head = buffered.peek(4)
-        encoding = encoding or next((name for marks, name in _MARKS if head.startswith(marks)), "utf-8")
+        encoding = encoding or json.detect_encoding(buffered.peek(4)[:4])
         fix = "Name its encoding with --encoding (such as cp1252 or utf-16-le), if it is a text file at all."
         try:
             # Bytes that do not decode become lone surrogates, so that the error can name their line.

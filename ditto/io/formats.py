@@ -1,15 +1,16 @@
-"""Each file format, parsed into records. `ditto.io.reading` says what the records mean."""
+"""Each file format, parsed into records. `ditto.io.interpreter` says what the records mean."""
 
 import csv
 import json
 import logging
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Callable, Collection, Iterator
 from itertools import chain, groupby, islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ditto.errors import DittoError
-from ditto.io.files import MAX_RECORD_CHARACTERS, open_bytes, read_lines
+from ditto.io.files import MAX_RECORD_CHARACTERS, open_bytes, printable, read_lines
 from ditto.text.sentences import sentence_ends
 
 logger = logging.getLogger(__name__)
@@ -18,6 +19,11 @@ MAX_JSON_FILE_CHARACTERS = 1_000_000_000
 _HEADER_SEARCH_LINES = 30
 _LAYOUT_SAMPLE_LINES = 2000
 _WRAP_WIDTHS = range(40, 125)
+_JSON_SAMPLE_LINES = 20
+_EVENT_PREFIX = "data:"  # of server-sent events
+_JSON_OBJECT_LINE = re.compile(r'(data: ?|\[)?\{\s*".*[}\]]')
+_JSON_OPENING = re.compile(r'(\[\s*)?\{\s*"[^"\n]*"\s*:')
+_NOT_SPACE = re.compile(r"\S")
 
 
 class Record(NamedTuple):
@@ -56,50 +62,78 @@ def _guess_layout(path: Path, lines: list[str]) -> str:
     wrapped = [line for line in inner if len(line) >= 0.75 * width and len(line) not in sentence_ends(line[:200])]
     if width not in _WRAP_WIDTHS or len(wrapped) < 0.6 * len(inner):
         return "lines"
-    logger.warning("%s looks hard-wrapped, so each paragraph is one text. --layout lines reads one a line.", path)
+    logger.warning(
+        "%s looks hard-wrapped, so each paragraph is one text. --layout lines reads one a line.", printable(path)
+    )
     return "wrapped"
 
 
-def jsonl_records(path: Path, encoding: str | None) -> Iterator[Record]:
-    """JSON Lines, or one JSON list under that name."""
-    first = next((line.lstrip() for line in read_lines(path, encoding) if line.strip()), "")
-    return json_records(path, encoding) if first.startswith("[") else _json_lines(path, encoding)
+def holds_json(path: Path, encoding: str | None) -> bool:
+    """Whether a file that is named like plain text holds JSON records, one a line or indented."""
+    lines = list(islice(filter(None, map(str.strip, read_lines(path, encoding))), _JSON_SAMPLE_LINES))
+    if lines and lines[0] in ("{", "[", "[{"):
+        return bool(_JSON_OPENING.match("".join(lines)))
+    objects = [bool(_JSON_OBJECT_LINE.fullmatch(line)) for line in lines]
+    return any(objects[:1]) and 2 * sum(objects) >= len(lines)
 
 
-def _json_lines(path: Path, encoding: str | None) -> Iterator[Record]:
+def jsonl_records(path: Path, encoding: str | None, is_record: Callable[[Any], bool]) -> Iterator[Record]:
+    """JSON Lines, or else a list or indented JSON under that name."""
+    first = next((line.strip() for line in read_lines(path, encoding) if line.strip()), "")
+    if first.startswith("[") or first == "{":
+        yield from json_records(path, encoding, is_record)
+        return
     for number, line in enumerate(read_lines(path, encoding), start=1):
-        if line.strip():
-            yield Record(f"{path}, line {number}", _parse_json(line.rstrip(), path, number))
+        content = line.removeprefix(_EVENT_PREFIX).strip()
+        if content not in ("", "[DONE]"):
+            value, end = _parse_json(content, 0, path, number)
+            if end < len(content):
+                raise DittoError(f"{path}, line {number}: not valid JSON (Extra data). Mend or remove it.")
+            yield Record(f"{path}, line {number}", value)
 
 
-def json_records(path: Path, encoding: str | None) -> Iterator[Record]:
-    """A list, an object around one list, an object of columns, a single record, or JSON Lines under this name."""
+def json_records(path: Path, encoding: str | None, is_record: Callable[[Any], bool]) -> Iterator[Record]:
+    """A list, an object around one list, an object of columns, or records one after another."""
     if path.stat().st_size > MAX_JSON_FILE_CHARACTERS:
         raise DittoError(f"{path} is over the limit of 1 GB for one JSON document. Save it as JSON Lines.")
-    text = "".join(read_lines(path, encoding, MAX_JSON_FILE_CHARACTERS))
-    try:
-        content = _parse_json(text, path, 1)
-    except DittoError as error:
-        if getattr(error.__cause__, "msg", None) != "Extra data":
-            raise
-        yield from _json_lines(path, encoding)
+    values = _json_values("".join(read_lines(path, encoding, MAX_JSON_FILE_CHARACTERS)), path)
+    head = list(islice(values, 2))
+    if len(head) != 1:
+        yield from chain(head, values)
         return
-    if isinstance(content, dict) and "messages" not in content:
-        lists = {key: value for key, value in content.items() if isinstance(value, list)}
-        holds_text = any(key.lower() == "text" and isinstance(value, str) for key, value in content.items())
-        if len(lists) == 1 and not holds_text:
-            (content,) = lists.values()
-        elif len(lists) > 1 and not holds_text:
-            if len(set(map(len, lists.values()))) > 1:
-                raise DittoError(f"{path} holds lists of unequal length ({', '.join(lists)}). Save each on its own.")
-            content = [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
-    for number, value in enumerate(content if isinstance(content, list) else [content], start=1):
+    content = head[0].value
+    try:
+        items = [content] if is_record(content) else _unwrapped(content)
+    except DittoError as error:
+        raise DittoError(printable(f"{path}: {error}")) from None
+    for number, value in enumerate(items, start=1):
         yield Record(f"{path}, item {number}", value)
 
 
-def _parse_json(text: str, path: Path, first_line: int) -> Any:
+def _json_values(text: str, path: Path) -> Iterator[Record]:
+    line, counted, end = 1, 0, 0
+    while found := _NOT_SPACE.search(text, end):
+        line += text.count("\n", counted, found.start())
+        counted = found.start()
+        value, end = _parse_json(text, counted, path, 1)
+        yield Record(f"{path}, line {line}", value)
+
+
+def _unwrapped(content: list[Any] | dict[str, Any]) -> list[Any]:
+    if isinstance(content, list):
+        return content
+    lists = {key: value for key, value in content.items() if isinstance(value, list)}
+    if len(lists) == 1 and "prompts" not in lists:
+        return next(iter(lists.values()))
+    if len(set(map(len, lists.values()))) > 1:
+        raise DittoError(f"holds lists of unequal length ({', '.join(lists)}). Save each on its own.")
+    return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)] if lists else [content]
+
+
+def _parse_json(text: str, start: int, path: Path, first_line: int) -> tuple[Any, int]:
+    """The value at `start`, and where it ends."""
     try:
-        return json.loads(text)
+        return json.JSONDecoder().raw_decode(text, start)
     except json.JSONDecodeError as error:
         line = first_line + error.lineno - 1
         raise DittoError(f"{path}, line {line}: not valid JSON ({error.msg}). Mend or remove it.") from error
@@ -137,18 +171,44 @@ def csv_records(path: Path, encoding: str | None, known_columns: Collection[str]
 
 def _find_header(path: Path, lines: list[str], known_columns: Collection[str]) -> tuple[int, str]:
     delimiters = "\t,;|" if ".tsv" in path.name.lower() else ",;\t|"
-    for index, line in enumerate(lines):
-        splits = {
-            delimiter: next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            for delimiter in delimiters
-        }
-        fits = [mark for mark, cells in splits.items() if any(cell.strip().lower() in known_columns for cell in cells)]
-        if fits:
-            if any(map(str.strip, lines[:index])):
-                logger.warning("%s: the header is on line %d; the lines above it are not data.", path, index + 1)
-            return index, max(fits, key=lambda delimiter: len(splits[delimiter]))
+    headers = [
+        (*header, delimiter) for delimiter in delimiters if (header := _header_with(delimiter, lines, known_columns))
+    ]
+    if headers:
+        index, _, delimiter = min(headers, key=lambda header: (header[0], -header[1]))
+        if any(map(str.strip, lines[:index])):
+            message = "%s: the header is on line %d; the lines above it are not data."
+            logger.warning(message, printable(path), index + 1)
+        return index, delimiter
     first = next((line.strip()[:200] for line in lines if line.strip()), "")
     raise DittoError(f"{path}: no text column found in a header. It begins {first!r}. Name the column with --column.")
+
+
+def _header_with(delimiter: str, lines: list[str], known_columns: Collection[str]) -> tuple[int, int] | None:
+    """The index and the width of the first row that names a known column, unless it stands inside a table."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    index = widest_above = 0
+    for cells in reader:
+        width = sum(bool(cell.strip()) for cell in cells)
+        # A title is narrower than the header, or is set off by an empty row.
+        if widest_above < width and any(cell.strip().lower() in known_columns for cell in cells):
+            return index, len(cells)
+        is_comment = bool(cells) and cells[0].startswith("#")
+        index, widest_above = reader.line_num, max(widest_above, width) if width and not is_comment else 0
+    return None
+
+
+def arrow_records(path: Path) -> Iterator[Record]:
+    """The rows of a file that `datasets` saved."""
+    import pyarrow  # slow to import, and most sources do not need it
+
+    try:
+        with open_bytes(path) as file:
+            rows = (row for batch in pyarrow.ipc.open_stream(file) for row in batch.to_pylist())
+            for number, row in enumerate(rows, start=1):
+                yield Record(f"{path}, row {number}", row)
+    except pyarrow.ArrowException as error:
+        raise DittoError(f"{path} is not a readable Arrow stream: {error}") from error
 
 
 def parquet_records(path: Path) -> Iterator[Record]:

@@ -1,86 +1,92 @@
 """The one reader behind every command: a file, a folder or a hub data set becomes documents."""
 
-import json
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress
+from itertools import chain, compress, islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
-from ditto.errors import DittoError, suggest
+from ditto.errors import DittoError
 from ditto.io import formats
-from ditto.io.files import MAX_RECORD_CHARACTERS, data_files, format_of, is_encodable
+from ditto.io.columns import HEADER_NAMES, Purpose, is_one_record
+from ditto.io.document import Document
+from ditto.io.files import data_files, format_of, printable
 from ditto.io.formats import Record
+from ditto.io.hub import hub_splits
+from ditto.io.interpreter import Interpreter
+from ditto.io.messages import Message, are_turns
+from ditto.io.replies import replies
+from ditto.io.streams import join_streams
 from ditto.options import Options, option
+
+__all__ = ["Document", "Message", "ReadOptions", "Source"]
 
 logger = logging.getLogger(__name__)
 
-MAX_NESTING = 32
-
-_TEXT_COLUMNS = (
-    *("text", "content", "body", "document", "article", "sentence", "paragraph"),
-    *("prediction", "generation", "generated_text", "continuation", "completion", "response", "output", "summary"),
-)
-_REFERENCE_COLUMNS = ("reference", "references", "reference_text", "target", "highlights")
-_CHAT_COLUMNS = ("messages", "conversations")
-_INSTRUCTION_PAIRS = (("instruction", "output"), ("instruction", "response"), ("prompt", "completion"))
-_SUMMARY_PAIRS = (("article", "highlights"), ("document", "summary"), ("text", "summary"), ("source", "target"))
-_OTHER_PAIRS = (("prompt", "response"), ("question", "answer"), ("input", "output"))
-_ROLES = {"human": "user", "gpt": "assistant"}
-_SPLIT_WORDS = {"test": "test", "valid": "validation", "validation": "validation", "val": "validation"}
-
-Message = dict[str, str]
-Purpose = Literal["texts", "references", "causal", "seq2seq"]
+_SAMPLE_RECORDS = 100
+_SPLIT_WORDS = {"test": "test", **dict.fromkeys(["validation", "valid", "val", "dev", "eval"], "validation")}
 
 
 @dataclass(frozen=True)
 class ReadOptions(Options):
-    column: str | None = option(None, "The column that holds the text; a.b reaches into nested JSON.")
-    prompt_column: str | None = option(None, "The column of prompts or articles that --column answers.")
+    """How a source is read, where its files leave that open."""
+
+    column: str | None = option(None, "The column that holds the text; a.0.b reaches into nested JSON and lists.")
+    prompt_column: str | None = option(None, "The column of prompts, or of the articles that --column summarises.")
     encoding: str | None = option(None, "The files' encoding. Unset: UTF-8, or what a byte order mark says.")
-    layout: Literal["auto", "lines", "paragraphs", "wrapped", "whole"] = option(
-        "auto", "What one text is in a plain file. auto: a line, or a paragraph if the file is hard-wrapped."
+    layout: Literal["auto", "lines", "paragraphs", "wrapped", "whole", "prompts"] = option(
+        "auto",
+        "What one text is in a plain file. auto: a line, or a paragraph if the file is hard-wrapped. "
+        "prompts: each line is a prompt to answer.",
     )
     subset: str | None = option(None, "The configuration of a hub data set, such as wikitext-103-raw-v1.")
 
 
-@dataclass(frozen=True)
-class Document:
-    """A text, or else a conversation. An article with its summary is a conversation of two turns."""
+class _Part(NamedTuple):
+    """A file, or a split of a hub data set."""
 
-    text: str = ""
-    messages: tuple[Message, ...] = ()
-    continued: bool = False  # a line of a longer text, which the next document goes on with
+    split: str
+    records: Callable[[], Iterable[Record]]
+    is_plain: bool = False
 
 
 class Source:
-    """A file, a folder or a hub data set, read lazily and as often as needed."""
+    """A file, a folder or a hub data set, read lazily and as often as needed.
+
+    For the purposes "texts" and "references", a conversation also has its last reply as its `text`.
+
+    Attributes:
+        fields: the fields that were read so far, as paths with what each was taken for.
+    """
 
     def __init__(self, name: str, options: ReadOptions | None = None, purpose: Purpose = "texts") -> None:
         self.name, self.options, self.purpose = name, options or ReadOptions(), purpose
+        self.fields: dict[str, str] = {}
         path = Path(name).expanduser()
         self.files = data_files(path) if name and path.exists() else []
-        self._parts: list[tuple[str, Callable[[], Iterable[Record]], bool]] = [
-            (_split_of(file.relative_to(path)), partial(self._file_records, file), format_of(file) in ("text", None))
-            for file in self.files
-        ] or [(_split_of(Path(split)), records, False) for split, records in self._hub_splits().items()]
+        self._parts = [self._file_part(file, _split_of(file.relative_to(path))) for file in self.files] or [
+            _Part(_split_of(Path(split)), records) for split, records in hub_splits(name, self.options.subset).items()
+        ]
         if purpose == "seq2seq":
             self._keep_parts_with_pairs()
 
     @property
     def splits(self) -> set[str]:
         """Which of train, validation and test the names of the files or hub splits mention."""
-        return {split for split, *_ in self._parts}
+        return {part.split for part in self._parts}
+
+    def describe_fields(self) -> str:
+        """Such as "question as prompt, response as answer"."""
+        return printable(", ".join(f"{path} as {use}" for path, use in self.fields.items())) or "plain text"
 
     def slots(self, split: str | None = None) -> Iterator[Document | None]:
         """A document per record, and None where the record's text is missing."""
-        for part_split, records, is_plain in self._parts:
-            if split in (None, part_split):
-                interpreter = _Interpreter(self.options, self.purpose, is_plain)
-                yield from map(interpreter.document, records())
+        for part in self._parts:
+            if split in (None, part.split):
+                yield from self._read(part)
 
     def documents(self, split: str | None = None) -> Iterator[Document]:
         missing = 0
@@ -90,161 +96,69 @@ class Source:
             else:
                 yield document
         if missing:
-            logger.warning("%s: left out %d records whose text is missing.", self.name, missing)
+            logger.warning("%s: left out %d records whose text is missing.", printable(self.name), missing)
+
+    def _read(self, part: _Part) -> Iterator[Document | None]:
+        records = join_streams(part.records())
+        head = list(islice(records, _SAMPLE_RECORDS))
+        sample = [record.value for record in head if isinstance(record.value, dict) and record.value]
+        interpreter = Interpreter(sample, self.purpose, self.options.column, self.options.prompt_column)
+        for where, value in chain(head, records):
+            try:
+                document = interpreter.document(value)
+            except DittoError as error:
+                raise DittoError(printable(f"{where}: {error}")) from None
+            self.fields |= interpreter.read
+            yield document and self._finished(document, where, part.is_plain)
+
+    def _finished(self, document: Document, where: str, is_plain: bool) -> Document | None:
+        if not document.messages:
+            if self.options.layout == "prompts" and self.purpose == "causal" and not self.fields:
+                return Document(messages=({"role": "user", "content": document.text},), where=where)
+            return replace(document, where=where, continued=document.continued or is_plain)
+        if self.purpose == "causal":
+            return replace(document, where=where)
+        if self.purpose == "seq2seq":
+            return replace(document, where=where) if document.answer is not None and document.request else None
+        written = replies(document.messages)
+        if not written or (document.logged and document.answer is None):
+            return None
+        return replace(document, where=where, text=written[-1].text)
 
     def _keep_parts_with_pairs(self) -> None:
         """A folder of articles and summaries often holds other files too, such as a system's outputs."""
-
-        def has_pairs(records: Callable[[], Iterable[Record]], is_plain: bool) -> bool:
-            documents = map(_Interpreter(self.options, self.purpose, is_plain).document, records())
-            return bool(next(filter(None, documents), Document()).messages)
-
-        paired = [has_pairs(records, is_plain) for _, records, is_plain in self._parts]
+        paired = [bool(next(filter(None, self._read(part)), Document()).messages) for part in self._parts]
+        self.fields = {}
         if any(paired):
             self._parts = list(compress(self._parts, paired))
             for file in compress(self.files, (not has for has in paired)):
-                logger.warning("Passing over %s, which holds no pairs of source and target.", file)
+                logger.warning("Passing over %s, which holds no pairs of source and target.", printable(file))
 
-    def _file_records(self, path: Path) -> Iterator[Record]:
-        encoding = self.options.encoding
-        match format_of(path):
-            case "jsonl":
-                return formats.jsonl_records(path, encoding)
-            case "json":
-                return formats.json_records(path, encoding)
-            case "parquet":
-                return formats.parquet_records(path)
-            case "csv":
-                known = (*_TEXT_COLUMNS, *_REFERENCE_COLUMNS, *_CHAT_COLUMNS, "answer")
-                column = self.options.column
-                return formats.csv_records(path, encoding, [column.strip().lower()] if column else known)
-        return formats.text_records(path, encoding, self.options.layout)
+    def _file_part(self, path: Path, split: str) -> _Part:
+        options, kind = self.options, format_of(path) or "text"
+        if kind == "text" and options.layout == "auto" and formats.holds_json(path, options.encoding):
+            kind = "jsonl"
+        named = [name.strip().lower() for name in (options.column, options.prompt_column) if name]
+        header_names = [*named, *(name.partition(".")[0] for name in named)] or HEADER_NAMES
+        layout = "lines" if options.layout == "prompts" else options.layout
+        readers: dict[str, Callable[[], Iterable[Record]]] = {
+            "text": partial(formats.text_records, path, options.encoding, layout),
+            "jsonl": partial(formats.jsonl_records, path, options.encoding, _is_one_record),
+            "json": partial(formats.json_records, path, options.encoding, _is_one_record),
+            "csv": partial(formats.csv_records, path, options.encoding, header_names),
+            "parquet": partial(formats.parquet_records, path),
+            "arrow": partial(formats.arrow_records, path),
+        }
+        return _Part(split, readers[kind], is_plain=kind == "text")
 
-    def _hub_splits(self) -> dict[str, Callable[[], Iterable[Record]]]:
-        path = Path(self.name)
-        looks_like_hub_name = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", self.name) and not path.suffix[1:].isalpha()
-        if not looks_like_hub_name or (path.parent.name and path.parent.exists()):
-            raise DittoError(f"No such file or folder: {self.name}. Check the path.")
-        import datasets  # slow to import, and local files do not need it
 
-        try:
-            splits = datasets.load_dataset(self.name, self.options.subset)
-        except Exception as error:  # the hub's client raises many unrelated types
-            raise DittoError(
-                f"{self.name} is no file or folder, and could not be loaded as a hub data set: "
-                f"{str(error).strip().splitlines()[0]} Check the name, --subset and the network."
-            ) from error
-
-        def records(split: str) -> Iterator[Record]:
-            for number, row in enumerate(splits[split], start=1):
-                yield Record(f"{self.name}, {split} row {number}", row)
-
-        return {split: partial(records, split) for split in splits}
+def _is_one_record(content: object) -> bool:
+    if isinstance(content, list):  # the turns of one conversation
+        return are_turns(content) and any(isinstance(turn, dict) and turn.get("role") == "user" for turn in content)
+    return not isinstance(content, dict) or is_one_record(content)
 
 
 def _split_of(path: Path) -> str:
     words = re.findall("[a-z]+", str(path).lower())
-    return "train" if "train" in words else next((_SPLIT_WORDS[w] for w in words if w in _SPLIT_WORDS), "train")
-
-
-class _Interpreter:
-    """Turns one file's records into documents. The first record with any content settles the columns."""
-
-    def __init__(self, options: ReadOptions, purpose: Purpose, is_plain: bool) -> None:
-        self._options, self._purpose, self._is_plain = options, purpose, is_plain
-        self._columns: tuple[str, ...] = ()
-
-    def document(self, record: Record) -> Document | None:
-        try:
-            return self._interpret(record.value)
-        except DittoError as error:
-            raise DittoError(f"{record.where}: {error}") from None
-
-    def _interpret(self, value: Any) -> Document | None:
-        if value is None or value == {}:
-            return None
-        if not isinstance(value, dict):
-            return Document(_text(value), continued=self._is_plain)
-        cells = dict(_flatten(value))
-        if not self._columns and not any(isinstance(cell, str | list) for cell in cells.values()):
-            return None
-        self._columns = self._columns or self._choose_columns(cells)
-        values = [cells.get(column) for column in self._columns]
-        if None in values:
-            return None
-        if self._columns[0] in _CHAT_COLUMNS:
-            messages = _messages(values[0])
-            if self._purpose in ("texts", "references"):
-                return Document(messages[-1]["content"])
-            return Document(messages=messages)
-        if len(values) == 1:
-            text = _text(values[0])
-            # Hub copies of a text file, such as WikiText, keep each line's break.
-            is_line = self._purpose == "causal" and text.endswith("\n")
-            return Document(text[:-1] if is_line else text, continued=is_line)
-        prompt, answer = values
-        if self._columns[0] == "instruction" and (context := cells.get("input") or cells.get("context")):
-            prompt = f"{_text(prompt)}\n\n{_text(context)}"
-        return Document(messages=(*_turns("user", prompt), *_turns("assistant", answer)))
-
-    def _choose_columns(self, cells: dict[str, Any]) -> tuple[str, ...]:
-        named = [name.strip().lower() for name in (self._options.prompt_column, self._options.column) if name]
-        for name in named:
-            if name not in cells:
-                raise DittoError(f"there is no column {name!r}. {suggest(name, cells)}")
-        if self._options.column:
-            return tuple(named)
-        if named:
-            raise DittoError("--prompt-column needs --column, the column of answers.")
-        if chats := [name for name in _CHAT_COLUMNS if name in cells]:
-            return (chats[0],)
-        if self._purpose in ("causal", "seq2seq"):
-            summaries = _SUMMARY_PAIRS if self._purpose == "seq2seq" else ()
-            for pair in (*_INSTRUCTION_PAIRS, *summaries, *_OTHER_PAIRS):
-                if set(pair) <= cells.keys():
-                    return pair
-        likely = [name for name in _REFERENCE_COLUMNS if name in cells] if self._purpose == "references" else []
-        likely = likely or [name for name in _TEXT_COLUMNS if name in cells]
-        likely = likely or [name for name, cell in cells.items() if isinstance(cell, str)]
-        if len(likely) != 1:
-            flag = "--reference-column" if self._purpose == "references" else "--column"
-            raise DittoError(f"cannot tell which column holds the text: {', '.join(likely or cells)}. Use {flag}.")
-        return (likely[0],)
-
-
-def _flatten(record: dict[str, Any], prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:
-    if depth > MAX_NESTING:
-        raise DittoError(f"nested deeper than the limit of {MAX_NESTING} levels.")
-    for key, value in record.items():
-        name = prefix + key.strip().lower()
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{name}.", depth + 1)
-        else:
-            yield name, value
-
-
-def _text(value: Any) -> str:
-    if not isinstance(value, str):
-        raise DittoError(f"expected a text and found {type(value).__name__}. Mend it, or choose another --column.")
-    if len(value) > MAX_RECORD_CHARACTERS:
-        raise DittoError(f"longer than the limit of {MAX_RECORD_CHARACTERS:,} characters.")
-    if not is_encodable(value):
-        raise DittoError("holds half of a surrogate pair, which is not text. Mend or remove it.")
-    return value
-
-
-def _turns(role: str, value: Any) -> tuple[Message, ...]:
-    return _messages(value) if isinstance(value, list) else ({"role": role, "content": _text(value)},)
-
-
-def _messages(value: Any) -> tuple[Message, ...]:
-    try:
-        turns = json.loads(value) if isinstance(value, str) else value
-        lowered = [{key.lower(): item for key, item in turn.items()} for turn in turns]
-        pairs = [(turn.get("role") or turn["from"], turn.get("content", turn.get("value"))) for turn in lowered]
-        messages = [(_ROLES.get(role.lower(), role.lower()), content) for role, content in pairs]
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-        messages = []
-    if not messages:
-        raise DittoError('a conversation must be a list of {"role": …, "content": …}.')
-    return tuple({"role": role, "content": _text(content)} for role, content in messages)
+    named = {_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS}
+    return "train" if "train" in words else min(named, default="train")

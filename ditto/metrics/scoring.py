@@ -11,10 +11,11 @@ from ditto.metrics.intervals import Estimate, flatten, mean, proportion
 from ditto.metrics.measure import Measure
 from ditto.metrics.repetition import diversity, text_rates
 from ditto.storage import Json
-from ditto.text.loops import find_loop
+from ditto.text.loops import Loop, find_loop
 
 TEXT_MEASURES = {
     "loop_rate": Measure("Loop rate", "repetition", "higher", 0.05),
+    "lost_to_loops": Measure("Text lost to loops", "repetition", "higher"),
     "rep_2": Measure("Rep-2", "repetition", "higher"),
     "rep_3": Measure("Rep-3", "repetition", "higher"),
     "rep_4": Measure("Rep-4", "repetition", "higher", 0.05),
@@ -39,22 +40,34 @@ def score(
 ) -> Json:
     """Repetition rates, each text's loop and, with references, ROUGE: what `ditto score --json` prints.
 
-    Rep-n counts words, or each text's `tokens` where they are given.
+    Rep-n counts words, or each text's `tokens` where they are given. `lost_to_loops` is the share of all characters
+    that lie in a loop after its first copy.
 
     >>> round(score(["It is red. " * 20])["rep_sen"], 2)
     0.95
     """
     _check(texts, references)
+    summaries = None if references is None else (texts, references)
+    return score_with_loops(texts, [find_loop(text) for text in texts], summaries, tokens)
+
+
+def score_with_loops(
+    texts: Sequence[str],
+    loops: Sequence[Loop | None],
+    summaries: tuple[Sequence[str], Sequence[str]] | None = None,
+    tokens: Sequence[Sequence[Hashable]] | None = None,
+) -> Json:
+    """As `score`, for texts whose loops are known. ROUGE compares the two lists of `summaries`."""
     rates = [text_rates(text, None if tokens is None else tokens[index]) for index, text in enumerate(texts)]
-    loops = [find_loop(text) for text in texts]
     estimates: dict[str, Estimate | None] = {"loop_rate": proportion([loop is not None for loop in loops])}
     estimates |= {name: mean([rate[name] for rate in rates]) for name in rates[0]}
-    if references is not None:
+    if summaries is not None:
         from ditto.metrics.rouge import rouge  # imports nltk, which takes a second
 
-        estimates |= rouge(texts, references)
+        estimates |= rouge(*summaries)
     return {
         "count": len(texts),
+        "lost_to_loops": sum(loop.end - loop.onset for loop in loops if loop) / max(sum(map(len, texts)), 1),
         "diversity": diversity(texts),
         **flatten(estimates),
         "loops": [asdict(loop) if loop else None for loop in loops],
