@@ -27,6 +27,8 @@ MISTAKE, FAILURE, INTERRUPTED, TERMINATED = 2, 1, 130, 143
 
 
 class Parser(argparse.ArgumentParser):
+    """Raises a `DittoError` where argparse would exit."""
+
     def __init__(self, prog: str, description: str | None) -> None:
         super().__init__(prog=prog, description=description, allow_abbrev=False)
         self.add_argument("--help-all", action="help", help="Show every flag.")

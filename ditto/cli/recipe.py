@@ -18,6 +18,8 @@ from ditto.storage import Json
 
 
 class Setting(NamedTuple):
+    """A recipe's defaults on one kind of hardware."""
+
     config: Path
     model: str
     data: str

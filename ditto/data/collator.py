@@ -37,5 +37,6 @@ class Collator:
     pad_id: int
 
     def __call__(self, rows: Sequence[Mapping[str, Sequence[int]]]) -> dict[str, Tensor]:
+        """`input_ids`, `attention_mask` and `labels`, each (rows, longest row)."""
         labels = pad([row.get("labels", row["input_ids"]) for row in rows], IGNORE)
         return {**pad_inputs([row["input_ids"] for row in rows], self.pad_id), "labels": labels}

@@ -75,7 +75,7 @@ def fit(
         Stage(_prepared(start, config), start.tokenizer, args, corpus.train, eval_dataset, config.ditto)
     )
     trainer.logged_loops, trainer.mined_folder = (
-        getattr(corpus, "logged_loops", []),
+        corpus.logged_loops,
         target.parent / "mined" / target.name,
     )
     trainer.remove_callback(PrinterCallback)

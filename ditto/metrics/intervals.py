@@ -11,6 +11,8 @@ _Z = 1.96
 
 
 class Estimate(NamedTuple):
+    """A value with the bounds of its 95% interval."""
+
     value: float
     low: float
     high: float

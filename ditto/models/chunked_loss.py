@@ -5,6 +5,7 @@ So one pass in token order can take each chunk's gradient while that chunk's log
 """
 
 from collections.abc import Callable, Iterator
+from math import ceil
 from typing import Any
 
 import torch
@@ -22,9 +23,13 @@ _HALF_HEADROOM = 16.0
 
 
 def logit_chunks(head: Head, hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Iterator[tuple[slice, Tensor]]:
-    """Float32 logits for one slice of the rows after another, in a buffer that the next slice overwrites."""
-    most = max(_CHUNK_LOGITS // len(weight), _FEWEST_CHUNK_ROWS)
-    size = max(-(-len(hidden) // max(-(-len(hidden) // most), 1)), 1)
+    """Float32 logits for one slice of the rows after another, in a buffer that the next slice overwrites.
+
+    hidden is (tokens, width), weight (vocabulary, width), and each slice's logits (its tokens, vocabulary).
+    """
+    most_rows = max(_CHUNK_LOGITS // len(weight), _FEWEST_CHUNK_ROWS)
+    chunk_count = max(ceil(len(hidden) / most_rows), 1)
+    size = max(ceil(len(hidden) / chunk_count), 1)
     buffer = hidden.new_empty(size, len(weight))
     for start in range(0, len(hidden), size):
         chunk = hidden[start : start + size]
@@ -32,6 +37,7 @@ def logit_chunks(head: Head, hidden: Tensor, weight: Tensor, bias: Tensor | None
 
 
 def in_compute_type(hidden: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """hidden, (tokens, width), and weight, (vocabulary, width), in the type that autocast would use."""
     device = hidden.device.type
     dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
     return hidden.to(weight.device, dtype), weight.to(dtype)
@@ -50,6 +56,7 @@ class ChunkedLoss(torch.autograd.Function):
         candidates: Tensor,
         objective: Objective,
     ) -> Tensor:
+        """The scalar loss. The gradients of hidden, weight and bias are computed along with it, and kept."""
         wants_hidden, wants_weight, wants_bias = ctx.needs_input_grad[:3]
         hidden_grad = torch.empty_like(hidden, dtype=torch.float32) if wants_hidden else None
         weight_grad = torch.zeros_like(weight, dtype=torch.float32) if wants_weight else None
@@ -80,6 +87,7 @@ class ChunkedLoss(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        """The kept gradients, times the scalar `upstream`."""
         # Scaled in place and let go of, so that the weight's gradient exists only once.
         gradients, ctx.gradients = ctx.gradients, None
         return *(None if grad is None else grad.mul_(upstream) for grad in gradients), None, None, None
@@ -88,7 +96,10 @@ class ChunkedLoss(torch.autograd.Function):
 def _loss_and_gradient(
     logits: Tensor, candidates: Tensor, rows: slice, table: Tensor, objective: Objective, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The chunk's loss, and its gradient in multiples of a unit. The gradient is written over `logits`."""
+    """The chunk's loss, and its gradient in multiples of a unit. The gradient is written over `logits`.
+
+    logits is (chunk, vocabulary), candidates (chunk, k), and table (all tokens, k) takes their log-probabilities.
+    """
     logits -= logits.amax(1, keepdim=True)
     chosen = logits.gather(1, candidates)
     # Below this a probability is too small to count, and the denormal numbers that follow would stall a CPU.

@@ -33,6 +33,7 @@ def fastest_loss(head: Head, hidden: Tensor, candidates: Tensor, objective: Obje
 
 
 def _is_available(hidden: Tensor) -> bool:
+    """Whether the kernel could run on `hidden`, (tokens, width)."""
     # Its backward pass needs half precision, and its sums are in no fixed order.
     is_half = torch.is_autocast_enabled("cuda") or hidden.dtype != torch.float32
     allowed = hidden.is_cuda and is_half and not torch.are_deterministic_algorithms_enabled()
@@ -40,11 +41,13 @@ def _is_available(hidden: Tensor) -> bool:
 
 
 def _by_chunks(head: Head, hidden: Tensor, weight: Tensor, candidates: Tensor, objective: Objective) -> Tensor:
+    """The scalar objective, by our own head. `candidates` is (tokens, k)."""
     loss: Tensor = ChunkedLoss.apply(hidden, weight, head.layer.bias, head, candidates, objective)
     return loss
 
 
 def _by_kernel(head: Head, hidden: Tensor, weight: Tensor, candidates: Tensor, objective: Objective) -> Tensor:
+    """The scalar objective, by the kernel. `candidates` is (tokens, 1)."""
     from cut_cross_entropy import linear_cross_entropy
 
     # By default it skips small gradients, and ours are exact.
@@ -54,6 +57,8 @@ def _by_kernel(head: Head, hidden: Tensor, weight: Tensor, candidates: Tensor, o
 
 
 def _wins_a_trial(head: Head, hidden: Tensor, candidates: Tensor) -> bool:
+    """Whether the kernel is faster on `hidden`, (tokens, width), and gives the same gradient."""
+
     def trial(way: Callable[..., Tensor]) -> tuple[float, Tensor]:
         seconds = []
         for _ in range(_TIMED_RUNS):

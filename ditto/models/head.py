@@ -34,7 +34,7 @@ class Head:
     owner: nn.Module
 
     def logits(self, hidden: Tensor, weight: Tensor, bias: Tensor | None, out: Tensor | None = None) -> Tensor:
-        """In float32. `out` is a buffer to reuse."""
+        """From (tokens, width) to (tokens, vocabulary), in float32. `out` is a buffer of that shape to reuse."""
         logits = _product(hidden, weight, out).float()
         if bias is not None:
             logits += bias
@@ -106,6 +106,7 @@ def quick_head(model: nn.Module) -> AbstractContextManager[None]:
 
 
 def logits_in(output: Any) -> Tensor:
+    """A model's output as (batch, time, vocabulary)."""
     logits = output.get("logits") if isinstance(output, Mapping) else output[0]
     if not isinstance(logits, Tensor) or logits.ndim != 3:
         raise DittoError(

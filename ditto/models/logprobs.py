@@ -27,6 +27,7 @@ class Batch:
 
     @property
     def scored(self) -> Tensor:
+        """(batch, time): the positions that have a target."""
         return self.targets != IGNORE
 
 
@@ -73,7 +74,7 @@ def first_predicted(model: nn.Module) -> int:
 
 
 def token_loss(model: nn.Module, batch: Batch, candidates: Tensor, objective: Objective) -> Tensor:
-    """The objective's value, differentiable. `candidates` has a row of token ids for each scored position."""
+    """The objective's value, differentiable. `candidates` is (scored tokens, k): the ids that it reads."""
     head = find_head(model, batch.inputs)
     if head is None:
         logits = _scored(logits_in(model(**batch.inputs)), batch)
@@ -138,11 +139,13 @@ def score_rows(model: nn.Module, rows: Sequence[Row], description: str | None = 
 
 
 def _scored(outputs: Tensor, batch: Batch) -> Tensor:
+    """(batch, time, size) to (scored tokens, size)."""
     # Prompt tuning puts virtual tokens in front.
     return outputs[:, -batch.targets.shape[1] :][batch.scored]
 
 
 def _decoder_inputs(model: nn.Module, labels: Tensor) -> Tensor:
+    """(batch, time): the labels, moved one place to the right behind the start token."""
     if prepare := getattr(base_of(model), "prepare_decoder_input_ids_from_labels", None):
         return torch.as_tensor(prepare(labels=labels))
     shifted = nn.functional.pad(labels[:, :-1], (1, 0), value=decoder_start(model))

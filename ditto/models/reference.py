@@ -81,6 +81,7 @@ def _is_fresh_lora(trained: dict[str, Tensor], model: Any) -> bool:
 
 
 def _set_data(weights: dict[str, nn.Parameter], values: dict[str, Tensor]) -> None:
+    """Point each weight at the tensor of its name, which has its shape. Nothing is copied."""
     for name, weight in weights.items():
         weight.data = values[name].to(weight.data)
     torch.clear_autocast_cache()  # it would hand out casts of the weights that were there before
@@ -119,5 +120,6 @@ def _whole(parameter: Any) -> Tensor:
 
 
 def _assign(model: nn.Module, name: str, value: Tensor) -> None:
+    """Set the parameter or buffer with this dotted name."""
     owner, _, attribute = name.rpartition(".")
     setattr(model.get_submodule(owner), attribute, value)

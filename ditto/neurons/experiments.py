@@ -26,6 +26,8 @@ _CHANGES: dict[Kind, Callable[..., AbstractContextManager[None]]] = {"deactivate
 
 @dataclass(frozen=True)
 class Experiments:
+    """One model, and the examples that its perplexity is measured on under each change."""
+
     model: nn.Module
     ends: Collection[int]
     config: SearchConfig

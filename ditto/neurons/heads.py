@@ -26,11 +26,13 @@ def head_scores(model: nn.Module, texts: Sequence[Text], window: int) -> Tensor:
 
 
 def count_heads(scores: Tensor) -> dict[str, list[int]]:
+    """From scores of shape (2, layers, heads), how many heads of each kind every layer has."""
     induction, self_finding = (scores > _THRESHOLD).sum(2).tolist()
     return {"induction": induction, "self_finding": self_finding}
 
 
 def _scores_of(model: nn.Module, text: Text, window: int) -> Tensor:
+    """One text's scores, as (2, layers, heads)."""
     tokens = torch.tensor(text.tokens[: text.onset + window + 1])
     inputs = batch_of_rows(model, [Row(tokens.tolist(), len(tokens), text.source)]).inputs
     output = unwrap(model)(**inputs, output_attentions=True)

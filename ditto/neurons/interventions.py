@@ -46,6 +46,7 @@ def scale(
 def _changing(
     model: nn.Module, neurons: Neurons, change: Callable[[Tensor], Tensor], start: Start, module: str | None
 ) -> Iterator[None]:
+    """`change` maps the chosen neurons' activations, (batch, time, neurons), to new ones of that shape."""
     sites, starts = NeuronSites(model, module), torch.as_tensor(start).reshape(-1, 1)
     chosen: dict[int, list[int]] = defaultdict(list)
     for neuron in neurons:

@@ -23,6 +23,8 @@ _WITHIN = 100
 
 @dataclass(frozen=True, kw_only=True)
 class SearchConfig(Options):
+    """How looping texts are searched for."""
+
     texts: int = option(16, "Looping texts to score the neurons on. The paper uses 1,000.", low=1)
     intervention_texts: int = option(16, "Texts for each intervention; 0 skips them. The paper uses 100.", low=0)
     max_candidates: int = option(1536, "The most texts to generate in the search.", low=1)
@@ -44,6 +46,8 @@ class Text:
 
 @dataclass
 class Found:
+    """The texts that a search kept, and how many it generated in all."""
+
     looping: list[Text] = field(default_factory=list)
     clean: list[Text] = field(default_factory=list)
     candidates: int = 0

@@ -24,6 +24,7 @@ class Traces:
 
     @property
     def deltas(self) -> list[Tensor]:
+        """For each layer, Δ_n as (neurons,)."""
         return [after.mean(0) - before.mean(0) for before, after in (layer.chunk(2) for layer in self.layers)]
 
     def top(self, count: int) -> list[Json]:

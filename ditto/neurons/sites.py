@@ -86,6 +86,7 @@ def _layer_of(name: str) -> str | None:
 
 
 def _positions(inputs: dict[str, Any]) -> Tensor:
+    """(batch, time): each new token's position in its own row, from the arguments of a forward call."""
     tokens = inputs["input_ids"] if inputs.get("input_ids") is not None else inputs["inputs_embeds"]
     rows, length = tokens.shape[:2]
     mask = inputs.get("attention_mask")

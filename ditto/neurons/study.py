@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,8 @@ _PERPLEXITY_ROWS = 8
 
 @dataclass(frozen=True, kw_only=True)
 class NeuronConfig(SearchConfig):
+    """The search, and how the neurons are then scored and changed."""
+
     window: int = option(30, "r: tokens on each side of the onset that Δ_n compares.", low=1)
     top: int | None = option(None, "K: how many neurons count as repetition neurons. null: the top 0.5%.", low=1)
     counts: tuple[int, ...] = option((50, 200, 800), "The numbers of neurons to intervene on.", low=1)
@@ -96,7 +99,7 @@ class NeuronStudy:
     def _scored(self, found: Found) -> int:
         """How many texts score the neurons; the others stay unseen. A short supply is shared in proportion."""
         config = self._config
-        return -(-len(found.looping) * config.texts // (config.texts + config.intervention_texts))
+        return ceil(len(found.looping) * config.texts / (config.texts + config.intervention_texts))
 
     def _perplexity_examples(self) -> Sequence[Example]:
         texts = (" ".join(STORY[start : start + 4]) for start in range(0, len(STORY), 4))

@@ -81,6 +81,7 @@ class StreamLoss:
         return scored
 
     def _weighted_sum(self, term: LossTerm, tokens: TokenLogprobs) -> Tensor:
+        """The term's scalar share of the loss, for one chunk of tokens."""
         losses = term(tokens)
         self.means.add(f"{term.name}_loss", losses)
         with torch.no_grad():

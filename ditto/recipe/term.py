@@ -109,7 +109,7 @@ class LossTerm(ABC):
 
     @abstractmethod
     def __call__(self, tokens: TokenLogprobs) -> Tensor:
-        """The loss of each token that the term applies to, in one dimension."""
+        """From n tokens, the losses of those that the term applies to: (n,) or fewer."""
 
     def statistics(self, tokens: TokenLogprobs) -> dict[str, tuple[Tensor, Tensor | int]]:
         """More means for the log, each as the values to sum and the count to divide by."""

@@ -11,6 +11,8 @@ from ditto.storage import Json
 
 @dataclass(frozen=True)
 class Section:
+    """A heading of the report, with what stands under it."""
+
     title: str
     note: str = ""
     tables: list[Table] = field(default_factory=list)

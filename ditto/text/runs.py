@@ -10,6 +10,8 @@ _GRAM = 8
 
 
 class Run(NamedTuple):
+    """Every item of `[start + period, end)` equals the item `period` before it."""
+
     start: int
     end: int
     period: int
