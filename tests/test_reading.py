@@ -32,6 +32,14 @@ SAVED = {
     "first_empty.jsonl": f'{{"id": 9}}\n{JSONL}'.encode(),
     "list.jsonl": json.dumps(TEXTS, indent=1).encode(),
     "spaced.csv": f'id, text\n1, "{TEXTS[0]}"\n2, {TEXTS[1]}\n'.encode(),
+    "null_first.jsonl": f'{{"text": null, "id": "a"}}\n{JSONL}'.encode(),
+    "id_first.jsonl": f'{{"id": "a"}}\n{JSONL}'.encode(),
+    "lone.jsonl": JSONL.replace("text", "tweet").encode(),
+    "nested.jsonl": "\n".join(json.dumps({"id": "a", "data": {"text": text}}) for text in TEXTS).encode(),
+    "a.jl": JSONL.encode(),
+    "records.txt": JSONL.encode(),
+    "indented.log": "\n".join(json.dumps({"text": text}, indent=2) for text in TEXTS).encode(),
+    "a.jsonl.zst": pyarrow.compress(JSONL.encode(), "zstd", asbytes=True),
     "lines.json": JSONL.encode(),
     "list.json": json.dumps(TEXTS).encode(),
     "wrapped.json": json.dumps({"name": "x", "data": [{"text": text} for text in TEXTS]}).encode(),
@@ -42,7 +50,13 @@ SAVED = {
 }
 BROKEN = {
     "latin.txt": (b"fine\ncaf\xe9\n", "line 2.*--encoding"),
-    "nomark.txt": ("hello".encode("utf-16-le"), "--encoding"),
+    "binary.txt": (b"hello\0\1\2", "--encoding"),
+    "cell.csv": (b"uid,said\n1,hello there\n2,response\n3,more\n", "--column"),
+    "quoted.csv": (b'said\n"hello\n\nresponse\nthere"\nmore\n', "--column"),
+    "ids.jsonl": (b'{"id": "a b", "model": "big one"}', "id, model.*--column"),
+    "unclear.jsonl": (b'{"before": "Some words.", "after": ["More words."]}', "before, after.0.*--column"),
+    "image.jsonl": (b'{"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}', "line 1.*image_url"),
+    "cut.jsonl.zst": (pyarrow.compress(JSONL.encode(), "zstd", asbytes=True)[:-9], "Cannot read"),
     "cut.jsonl": (b'{"text": "a"}\n\n{"text": "b\n', "line 3"),
     "cut.json": (b'[\n"a",\n"b",\n', "line 4"),
     "two.jsonl": (b'{"text": "a", "content": "b"}', "text, content.*--column"),
@@ -82,6 +96,33 @@ def test_a_folder_of_parquet_and_zip(tmp_path, caplog):
     assert read(tmp_path) == TEXTS * 2
     assert "left out 1 records" in caplog.text
     assert "Passing over" in caplog.text
+
+
+def test_notes_beside_records_are_no_data(tmp_path):
+    (tmp_path / "a.jsonl").write_text(JSONL)
+    for name in ("CHANGELOG.md", "method.md"):
+        (tmp_path / name).write_text("About this data.")
+    assert read(tmp_path) == TEXTS
+
+
+@pytest.mark.parametrize("name", ["dev", "eval"])
+def test_a_saved_data_set_with_its_splits(tmp_path, name):
+    splits = {"train": {"text": TEXTS}, name: {"text": ["Held out."]}}
+    datasets.DatasetDict({split: datasets.Dataset.from_dict(rows) for split, rows in splits.items()}).save_to_disk(
+        tmp_path
+    )
+    source = Source(str(tmp_path))
+    assert [document.text for document in source.documents("train")] == TEXTS
+    assert [document.text for document in source.documents("validation")] == ["Held out."]
+
+
+def test_a_gated_data_set_says_so(monkeypatch):
+    def refuse(*name):
+        raise datasets.exceptions.DatasetNotFoundError("Dataset 'some/data' is a gated dataset on the Hub.")
+
+    monkeypatch.setattr(datasets, "load_dataset", refuse)
+    with pytest.raises(DittoError, match="Ask for access"):
+        Source("some/data")
 
 
 def test_a_summariser_passes_over_files_with_no_pairs(tmp_path, caplog):

@@ -3,10 +3,10 @@
 import json
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import datasets
 import numpy as np
@@ -14,10 +14,11 @@ from datasets.arrow_writer import ArrowWriter
 from tqdm.auto import tqdm
 
 from ditto import ranks
-from ditto.data.chat import encode_chat
-from ditto.data.examples import IGNORE, Example
+from ditto.data.conversations import ConversationEncoder, Tally, has_prompt
+from ditto.data.examples import IGNORE, Example, Row
 from ditto.data.vocabulary import Vocabulary
 from ditto.errors import DittoError
+from ditto.io.files import printable
 from ditto.io.reading import Document, ReadOptions, Source
 from ditto.options import option
 from ditto.seeding import fingerprint, rng_for
@@ -35,71 +36,110 @@ _COLUMNS = datasets.Features({name: datasets.List(datasets.Value("int32")) for n
 @dataclass(frozen=True, kw_only=True)
 class DataConfig(ReadOptions):
     max_length: int = option(128, "Tokens per row of plain text, and the most for a summary.", low=8)
-    max_prompted_length: int = option(512, "The most tokens of a conversation or an article.", low=8)
+    max_prompted_length: int = option(
+        512, "The most tokens of a conversation that is learned, or of an article.", low=8
+    )
     source_prefix: str = option("", "Put before each article, such as 'summarize: ' for T5.")
     own_samples: int = option(160, "With no data, how many rows the model writes to train on.", low=1)
 
 
+class NoPromptsError(DittoError):
+    """The source holds a model's answers and none of their prompts."""
+
+
 @dataclass(frozen=True)
 class Corpus:
+    """An example in which nothing is learned is a prompt.
+
+    Attributes:
+        human: the texts or answers are there, and nothing shows them to be a model's.
+        has_answers: something in `train` is learned.
+        is_chat: the source holds conversations or prompts, for a causal model.
+        logged_loops: the training split's looping answers, each after its prompt.
+        held_out: `validation` and `test` share nothing with `train`.
+    """
+
     train: datasets.Dataset
     validation: list[Example]
     test: list[Example]
     human: bool = True
+    has_answers: bool = True
+    is_chat: bool = False
+    logged_loops: list[Row] = field(default_factory=list)
+    held_out: bool = True
+
+
+class EvaluationSet(NamedTuple):
+    """Examples to measure on. `human` and `is_chat` are as in a Corpus."""
+
+    examples: list[Example]
+    human: bool
+    is_chat: bool
 
 
 class Encoder:
-    """Documents to examples: texts are packed into rows of one length, and conversations stay one a row."""
+    """Documents to examples: texts are packed into rows of one length, and conversations stay one a row.
 
-    def __init__(self, vocabulary: Vocabulary, config: DataConfig, seq2seq: bool) -> None:
+    `positions` is the most tokens that the model reads, and so the limit of a prompt.
+    """
+
+    def __init__(self, vocabulary: Vocabulary, config: DataConfig, seq2seq: bool, positions: int | None = None) -> None:
         self._vocabulary, self._config, self._seq2seq = vocabulary, config, seq2seq
+        limit = config.max_prompted_length
+        self._conversations = ConversationEncoder(vocabulary, limit, positions or limit)
 
-    def examples(self, documents: Iterable[Document], length: int) -> Iterator[Example]:
+    def examples(self, documents: Iterable[Document], length: int, tally: Tally | None = None) -> Iterator[Example]:
+        tally = tally or Tally()
         vocabulary = self._vocabulary
         end = [] if vocabulary.tokenizer.eos_token_id is None else [vocabulary.tokenizer.eos_token_id]
         room = length - len(vocabulary.opening)
         pending: list[int] = []
-        cut = unanswered = 0
         for document in documents:
+            tally.counts["by_model"] += document.by_model
+            tally.counts["written"] += not document.messages or document.answer is not None
             if document.messages or self._seq2seq:
-                example, was_cut = self._conversation(document)
-                cut += was_cut
-                if any(example.learned):
+                if example := self._prompted(document, tally):
+                    tally.counts["learned"] += any(example.learned)
                     yield example
-                else:
-                    unanswered += 1
                 continue
+            if document.by_model and find_loop(document.text):
+                tally.counts["looping_targets"] += 1
+                continue
+            tally.counts["learned"] += 1
             pending += vocabulary.encode(document.text) + ([] if document.continued else end)
             whole = len(pending) - len(pending) % room
             yield from (Example.plain(vocabulary.opening + pending[at : at + room]) for at in range(0, whole, room))
             pending = pending[whole:]
         if len(pending) > 1:
             yield Example.plain(vocabulary.opening + pending)
-        if cut or unanswered:
-            logger.warning(
-                "%d rows were cut to fit --max-prompted-length or --max-length; %d with no answer left are not used.",
-                *(cut, unanswered),
-            )
 
-    def _conversation(self, document: Document) -> tuple[Example, bool]:
-        limit = self._config.max_prompted_length
+    def _prompted(self, document: Document, tally: Tally) -> Example | None:
         if not self._seq2seq:
-            example = encode_chat(document.messages, self._vocabulary)
-            return Example(example.tokens[:limit], example.learned[:limit]), len(example.tokens) > limit
+            tally.counts["chats"] += 1
+            try:
+                return self._conversations.example(document, tally)
+            except DittoError as error:
+                raise DittoError(printable(f"{document.where}: {error}")) from error
+        limit = self._config.max_prompted_length
         if not document.messages:
             raise DittoError("An encoder-decoder model needs pairs. Name them with --prompt-column and --column.")
         *asked, answer = (message["content"] for message in document.messages)
+        if find_loop(answer):
+            tally.counts["looping_targets"] += 1
+            return None
         tokenizer, longest = self._vocabulary.tokenizer, self._config.max_length
         article = self._config.source_prefix + "\n".join(asked)
         source = tokenizer(article, truncation=True, max_length=limit)["input_ids"]
         target = tokenizer(text_target=answer, truncation=True, max_length=longest)["input_ids"]
-        return Example(target, [True] * len(target), source), len(source) == limit or len(target) == longest
+        tally.counts["cut"] += len(source) == limit or len(target) == longest
+        return Example(target, [True] * len(target), source) if target else None
 
 
 def build_corpus(source: Source, encoder: Encoder, length: int, test_length: int, folder: Path) -> Corpus:
     """Files or splits named for validation and test serve as such. What is missing is held out from the rest.
 
-    A passage that is used for evaluation is never trained on, however often it occurs.
+    A passage that is used for evaluation is never trained on, however often it occurs. Only where there are too
+    few prompts for that do they serve all three ends, with a warning.
     """
     train_split = next(split for split in ("train", "validation", "test") if split in source.splits)
     named = [split for split in ("test", "validation") if split in source.splits and split != train_split]
@@ -111,24 +151,46 @@ def build_corpus(source: Source, encoder: Encoder, length: int, test_length: int
         held |= _hold_out(source, train_split, missing, taken)
     held_keys = {_key(passage) for part in held.values() for passage in part}
     kept = (passage for passage in passages(source.documents(train_split)) if _key(passage) not in held_keys)
-    shown = tqdm(_warn_of_loops(kept), desc="Tokenising", unit=" texts", leave=False, disable=not ranks.is_main())
-    train = write_dataset(encoder.examples(shown, length), folder)
-    validation, test = (shuffled(encoder.examples(held[split], test_length)) for split in ("validation", "test"))
+    train, tally = _training_set(kept, encoder, length, folder / "train")
+    held_tally = Tally()
+    validation, test = (
+        _distinct(encoder.examples(held[split], test_length, held_tally)) for split in ("validation", "test")
+    )
+    held_out = bool(len(train) and validation and test)
+    if not held_out and (tally.counts["chats"] or held_tally.counts["chats"]):
+        train, tally = _training_set(passages(source.documents()), encoder, length, folder / "all")
+        validation = test = _distinct(
+            encoder.examples(islice(passages(source.documents()), _MOST_HELD_OUT), test_length)
+        )
+        held_tally = Tally()
+    whole = Tally(tally.counts + held_tally.counts)
+    _report(source, whole, len(train))
     if not (len(train) and validation and test):
         raise DittoError(
             f"{source.name} has too little data to train on and to hold some out: {len(train)} training rows, "
             f"{len(validation)} for validation, {len(test)} for the test. Give more text, or leave out --data."
         )
-    return Corpus(train, validation, test)
+    if not held_out:
+        logger.warning(
+            "There are too few different prompts to hold any out. The model is tested on those that it trains on, "
+            "so the result says nothing about new ones."
+        )
+    has_answers, is_chat = bool(tally.counts["learned"]), bool(whole.counts["chats"])
+    return Corpus(train, validation, test, whole.is_human, has_answers, is_chat, tally.loops, held_out)
+
+
+def evaluation_set(source: Source, encoder: Encoder, length: int) -> EvaluationSet:
+    """For measuring without training: the test split if there is one, and otherwise the start of the source."""
+    documents, tally = source.documents("test" if "test" in source.splits else None), Tally()
+    examples = _distinct(encoder.examples(islice(passages(documents), _MOST_HELD_OUT), length, tally))
+    _report(source, tally, len(examples))
+    if not examples:
+        raise DittoError(f"{source.name} holds no text to measure on.")
+    return EvaluationSet(examples, tally.is_human, bool(tally.counts["chats"]))
 
 
 def evaluation_examples(source: Source, encoder: Encoder, length: int) -> list[Example]:
-    """For measuring without training: the test split if there is one, and otherwise the start of the source."""
-    documents = source.documents("test" if "test" in source.splits else None)
-    examples = shuffled(encoder.examples(islice(passages(documents), _MOST_HELD_OUT), length))
-    if not examples:
-        raise DittoError(f"{source.name} holds no text to measure on.")
-    return examples
+    return evaluation_set(source, encoder, length).examples
 
 
 def shuffled(examples: Iterable[Example]) -> list[Example]:
@@ -145,13 +207,14 @@ def passages(documents: Iterable[Document]) -> Iterator[Document]:
             yield document
         elif document.text.strip():
             text, start = document.text + "\n" * document.continued, 0
-            while len(text) - start > _PASSAGE_CHARACTERS:
+            # A model's text stays whole, because a cut could hide its loop.
+            while len(text) - start > _PASSAGE_CHARACTERS and not document.by_model:
                 limit = start + _PASSAGE_CHARACTERS
                 space = text.rfind(" ", start + 1, limit)
                 end = limit if space < 0 else space
-                yield Document(text[start:end], continued=True)
+                yield replace(document, text=text[start:end], continued=True)
                 start = end
-            yield Document(text[start:], continued=document.continued)
+            yield replace(document, text=text[start:])
 
 
 def write_dataset(examples: Iterable[Example], folder: Path) -> datasets.Dataset:
@@ -169,13 +232,45 @@ def as_columns(example: Example) -> dict[str, Any]:
     return {"input_ids": example.source or example.tokens, "labels": labels}
 
 
+def _training_set(
+    documents: Iterable[Document], encoder: Encoder, length: int, folder: Path
+) -> tuple[datasets.Dataset, Tally]:
+    tally = Tally()
+    folder.mkdir(exist_ok=True)
+    shown = tqdm(_warn_of_loops(documents), desc="Tokenising", unit=" texts", leave=False, disable=not ranks.is_main())
+    return write_dataset(encoder.examples(shown, length, tally), folder), tally
+
+
+def _distinct(examples: Iterable[Example]) -> list[Example]:
+    """Shuffled, and with each bare prompt once: a log repeats its prompts, and one would count as many."""
+    unique = {
+        index if any(example.learned) else tuple(example.tokens): example for index, example in enumerate(examples)
+    }
+    return shuffled(unique.values())
+
+
+def _report(source: Source, tally: Tally, rows: int) -> None:
+    if source.fields:
+        logger.warning("%s: read %s.", printable(source.name), source.describe_fields())
+    if not rows and tally.counts["no_prompt"]:
+        raise NoPromptsError(
+            f"{source.name} holds a model's answers but no prompts, and a model's answers are not learned. Give a log "
+            "that has the requests too, name their field with --prompt-column, or leave out --data."
+        )
+    tally.warn()
+
+
 def _key(passage: Document) -> int:
-    return fingerprint(json.dumps(passage.messages) if passage.messages else passage.text.strip())
+    if not passage.messages:
+        return fingerprint(passage.text.strip())
+    # Only the prompt of a logged answer is used, so the prompt is what must not stand on both sides.
+    return fingerprint(json.dumps(passage.request if passage.logged else passage.messages, default=str))
 
 
 def _hold_out(source: Source, split: str, wanted: Sequence[str], taken: set[int]) -> dict[str, list[Document]]:
     """The passages with the lowest hashes: a fair sample that depends on no seed and no order."""
-    keys = np.setdiff1d(np.fromiter(map(_key, passages(source.documents(split))), dtype=np.int64), list(taken))
+    usable = (passage for passage in passages(source.documents(split)) if not passage.messages or has_prompt(passage))
+    keys = np.setdiff1d(np.fromiter(map(_key, usable), dtype=np.int64), list(taken))
     size = min(max(round(len(keys) * _HELD_OUT_SHARE), 1), _MOST_HELD_OUT)
     split_of = {int(key): wanted[index % len(wanted)] for index, key in enumerate(keys[: size * len(wanted)])}
     held: dict[str, list[Document]] = {name: [] for name in wanted}
@@ -188,9 +283,9 @@ def _hold_out(source: Source, split: str, wanted: Sequence[str], taken: set[int]
 def _warn_of_loops(documents: Iterable[Document]) -> Iterator[Document]:
     checked = looping = 0
     for document in documents:
-        if checked < _MOST_CHECKED_FOR_LOOPS:
+        if checked < _MOST_CHECKED_FOR_LOOPS and not (document.messages or document.by_model):
             checked += 1
-            looping += find_loop(document.messages[-1]["content"] if document.messages else document.text) is not None
+            looping += find_loop(document.text) is not None
         yield document
     if looping:
         logger.warning("%d of the first %d training texts loop themselves, and teach looping.", looping, checked)

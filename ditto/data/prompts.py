@@ -30,6 +30,9 @@ def mining_prompt(example: Example, vocabulary: Vocabulary, length: int, rng: Ra
     if answer := answer_prompt(example, vocabulary):
         # Starting inside the answer varies the rows that one example gives.
         given = answer.reference[: rng.randint(0, min(len(answer.reference) // 2, length))]
+        # It would skip the reasoning, though, where the model's own answers open otherwise than the data's.
+        if example.source is None and example.tokens[: len(answer.tokens) + len(given)] != answer.tokens + given:
+            return answer
         return Prompt(answer.tokens + given, answer.source, answer.reference, expects_end=True)
     spans = vocabulary.spans(example)
     if not spans:
@@ -41,12 +44,17 @@ def mining_prompt(example: Example, vocabulary: Vocabulary, length: int, rng: Ra
 
 
 def answer_prompt(example: Example, vocabulary: Vocabulary) -> Prompt | None:
-    """The prompt of the example's last answer, or None if the example is plain text."""
+    """The prompt of the example's last answer, or None if the example is plain text.
+
+    An example in which nothing is learned is a prompt as it stands.
+    """
+    if example.tokens and not any(example.learned):
+        return Prompt(example.tokens, example.source, expects_end=True)
     spans = vocabulary.spans(example)
     if not spans:
         return None
     span = spans[-1]
-    asked = example.tokens[: vocabulary.prompt_length(example, span)]
+    asked = vocabulary.generation_prompt(example, span)
     if example.source is None and all(token in vocabulary.special for token in asked):
         return None
     return Prompt(asked, example.source, example.tokens[span.start : span.stop], expects_end=True)

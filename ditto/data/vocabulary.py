@@ -1,28 +1,39 @@
 """What the row builders need to know about a tokenizer."""
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import Any
 
 from ditto.data.examples import Example
 
 _MOST_TOKENS_PER_CHARACTER = 8
+_MOST_ADDED_TO_HEADER = 24
 
 
 class Vocabulary:
     def __init__(self, tokenizer: Any, end_ids: Iterable[int] = ()) -> None:
-        self.tokenizer = tokenizer
+        self.tokenizer, self._end_ids = tokenizer, frozenset(end_ids)
+        self._added = frozenset(tokenizer.added_tokens_decoder)
         flagged = (index for index, token in tokenizer.added_tokens_decoder.items() if token.special)
         # An unknown word is still part of its sentence, unless one token plays both parts as in GPT-2.
         unknown = {tokenizer.unk_token_id} - {tokenizer.eos_token_id}
-        self.special = frozenset({*tokenizer.all_special_ids, *flagged} - unknown | set(end_ids))
+        self.special = frozenset({*tokenizer.all_special_ids, *flagged} - unknown | self._end_ids)
         self.line_break = self.encode("\n") if "\n" in self.decode(self.encode("a\nb")) else []
-        self.answer_header = self._find_answer_header()
+        self.header_text = self._find_header_text()
+        self.answer_header = self.encode(self.header_text)
         with_marks, bare = tokenizer("a")["input_ids"], self.encode("a")
         self.opening: list[int] = with_marks[: with_marks.index(bare[0])] if bare else []
         self._lead = bare[-1:]
         self.piece = lru_cache(maxsize=500_000)(self._piece)
+
+    @cached_property
+    def turn_ends(self) -> frozenset[int]:
+        """The tokens that end a turn of the assistant: the model's own, and the template's after an answer."""
+        chat = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "\ufdd0"}]
+        after_answer = self.tokenizer.apply_chat_template(chat, tokenize=False).partition("\ufdd0")[2]
+        closing = [token for token in self.encode(after_answer) if token in self.special][:1]
+        return frozenset({*self._end_ids, *closing, self.tokenizer.eos_token_id} - {None})
 
     def encode(self, text: str) -> list[int]:
         return list(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
@@ -73,18 +84,34 @@ class Vocabulary:
             return span.start
         return next((at for at, token in enumerate(before) if token not in self.special), len(before))
 
+    def generation_prompt(self, example: Example, span: range) -> list[int]:
+        """What the model reads before it writes the answer that holds `span`.
+
+        A rendered answer may open otherwise than a live one: with empty reasoning, with a channel's name, or without
+        the tag that starts the reasoning. So the turn's opening gives way to the template's own header.
+        """
+        start, header = self.prompt_length(example, span), self.answer_header
+        if header and header[0] in self._added and not all(example.learned[:start]):
+            turn_start = max(at for at in range(start) if not example.learned[at]) + 1
+            openings = [at for at in range(turn_start) if example.tokens[at] == header[0]]
+            is_own = bool(openings) and turn_start - openings[-1] <= len(header) + _MOST_ADDED_TO_HEADER
+            if is_own and example.tokens[turn_start - len(header) : turn_start] != header:
+                return example.tokens[: openings[-1]] + header
+            return example.tokens[:turn_start]
+        return example.tokens[:start]
+
     def _piece(self, tokens: tuple[int, ...]) -> str:
         # Decoded after another token, because SentencePiece drops the space before a first word.
         lead = self.decode(self._lead, keep_special=True)
         return self.decode([*self._lead, *tokens], keep_special=True).removeprefix(lead)
 
-    def _find_answer_header(self) -> list[int]:
+    def _find_header_text(self) -> str:
         if not getattr(self.tokenizer, "chat_template", None):
-            return []
+            return ""
         asked, prompted = (
             self.tokenizer.apply_chat_template(
                 [{"role": "user", "content": "a"}], tokenize=False, add_generation_prompt=on
             )
             for on in (False, True)
         )
-        return self.encode(prompted.removeprefix(asked)) if prompted.startswith(asked) else []
+        return str(prompted.removeprefix(asked)) if prompted.startswith(asked) else ""

@@ -95,10 +95,10 @@ class Interpreter:
             is_line = self._purpose == "causal" and value.endswith("\n")
             text = as_text(value[:-1] if is_line else value)
             return Document(text, continued=is_line, by_model=by_model or answer in ANSWERS)
-        asked, choices = self._asked(fields, prompt), self._choices(fields, answer)
+        asked = self._asked(fields, prompt)
         is_chat = bool(prompt) and are_turns(unpacked(lookup(fields, prompt or "")))
-        if is_chat and asked and asked[-1]["role"] == "assistant" and not self._column:
-            choices = []  # the conversation has its answer already
+        is_answered = is_chat and asked and asked[-1]["role"] == "assistant" and not self._column
+        choices = [] if is_answered else self._choices(fields, answer)
         # A data set keeps its answer among the messages, and a log keeps it beside them.
         logged = logged or bool(choices and prompt == "messages" and answer == "response")
         document = _exchange(asked, choices, tool_schemas(fields), logged)
