@@ -53,6 +53,7 @@ def said(role: str, content: Any, beside: dict[str, Any] | None = None) -> Messa
     fields = beside or {}
     text, thought, calls = _parts(content)
     message: Message = {"role": role, "content": text}
+    extras: Message = {}
     if role == "assistant":
         stated = next((fields[name] for name in REASONING_FIELDS if isinstance(fields.get(name), str)), "")
         listed = unpacked(first_of(fields, ("tool_calls", "function_call"))) or []
@@ -60,8 +61,6 @@ def said(role: str, content: Any, beside: dict[str, Any] | None = None) -> Messa
         extras = {"reasoning_content": thought or as_text(stated), "tool_calls": calls}
     elif role == "tool":
         extras = {"tool_call_id": first_of(fields, ("tool_call_id", "call_id")), "name": fields.get("name")}
-    else:
-        extras = {}
     return message | {name: extra for name, extra in extras.items() if extra}
 
 
