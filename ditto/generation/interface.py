@@ -19,7 +19,8 @@ class Completion:
         tokens: without the end token. A server gives none.
         finish: "end" if the model ended the text itself, "length" if it ran into the limit, and "loop" if it was
             stopped in a loop.
-        length: how many tokens were written. Unless it is given, as by a server, the number of `tokens`.
+        length: how many tokens were written: the number of `tokens`, or a server's own count, which may include
+            the end token.
     """
 
     text: str
