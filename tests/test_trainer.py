@@ -118,10 +118,12 @@ def test_training_lowers_the_loops_of_a_looping_model(tmp_path, preset):
         written = [net.generate(**prompt, max_new_tokens=100, use_cache=True)[0] for prompt in prompts]
         return score(tokenizer.batch_decode(written, skip_special_tokens=True))["loop_rate"]
 
-    net, data = tiny.stuck_model(), [dict(tiny.tokenizer()(tiny.prose(seed, 1))) for seed in range(32)]
+    net, prompts = tiny.stuck_model(), tiny.tokenizer()([tiny.prose(seed, 1) for seed in range(32)])["input_ids"]
     assert loop_rate(net) == 1
-    # No data is learned, so the cure is the recipe's own work.
-    config = DittoConfig.preset(preset, learn_data=False)
+    # No data is learned, so the cure is the recipe's own work. So small a model cannot do the tasks.
+    data = [{"input_ids": tokens, "labels": [-100] * len(tokens)} for tokens in prompts]
+    small = {"answers_per_round": 16, "task_share": 0} if preset == "default" else {"copy_share": 0, "mined_tokens": 48}
+    config = DittoConfig.preset(preset, learn_data=False, **small)
     tiny.trainer(tmp_path, config, net=net, data=data, max_steps=40, optim="adamw_torch", learning_rate=0.01).train()
     assert loop_rate(net) < 0.3
 

@@ -1,11 +1,11 @@
 """For when there is no data: requests for a chat model, and for any other the text that it writes itself."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
 
 from torch import nn
 
+from ditto.data.chat import encode_request
 from ditto.data.examples import Example, Prompt
 from ditto.data.vocabulary import Vocabulary
 from ditto.errors import DittoError
@@ -28,16 +28,9 @@ def start_prompt(model: nn.Module, vocabulary: Vocabulary) -> list[int]:
     return vocabulary.opening or [next(mark for mark in marks if mark is not None)]
 
 
-def request_tokens(messages: Sequence[Mapping[str, Any]], vocabulary: Vocabulary) -> list[int]:
-    """A conversation as the prompt for its next answer."""
-    return vocabulary.encode(
-        vocabulary.tokenizer.apply_chat_template(list(messages), tokenize=False, add_generation_prompt=True)
-    )
-
-
 def own_requests(vocabulary: Vocabulary, count: int, seed: object) -> list[Example]:
     """For a chat model: prompts that call for long answers, which is where loops are."""
-    prompts = (request_tokens([{"role": "user", "content": text}], vocabulary) for text in long_requests(count, seed))
+    prompts = (encode_request([{"role": "user", "content": text}], vocabulary) for text in long_requests(count, seed))
     return [Example(tokens, [False] * len(tokens)) for tokens in prompts]
 
 

@@ -1,11 +1,14 @@
 """Our method beside its rivals, at one budget."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ditto.jobs.experiment import Experiment
+from ditto.jobs.experiment import Experiment, mines_its_own_rows
 from ditto.recipe.config import DittoConfig
 from ditto.storage import Json
+
+logger = logging.getLogger(__name__)
 
 DECODING_FIXES: dict[str, Json] = {
     "untrained": {},
@@ -18,21 +21,27 @@ METHODS = (*DECODING_FIXES, "mle", "ul_token", "ul_token_seq", "scalegrad", "pap
 
 def compare(experiment: Experiment, methods: Sequence[str] = METHODS) -> Json:
     """Each trained method gets the same data, batch and number of updates, and keeps its last checkpoint."""
-    results = {}
-    untrained = experiment.measure("untrained", probe_sentences=0)
+    untrained, results = experiment.measure("untrained", probe_sentences=0), {}
     for method in methods:
         if method in DECODING_FIXES:
             results[method] = experiment.measure(method, None, untrained, probe_sentences=0, **DECODING_FIXES[method])
             continue
-        ours = experiment.config.ditto
-        config = ours if method == "default" else DittoConfig.preset(method)
-        if method == "v0.1" and not ours.learn_data:
-            config = config.without_data()
-        # UL-seq generates in batches as large as v0.1's, which keeps its time comparable.
-        seconds = experiment.train(method, replace(config, mine_every=ours.mine_every))["seconds"]
-        results[method] = {
-            **experiment.measure(method, experiment.folder / method, untrained, probe_sentences=0),
-            "seconds": seconds,
-        }
+        recipe = _recipe_of(method, experiment.config.ditto)
+        if not (experiment.corpus.has_answers or mines_its_own_rows(recipe)):
+            logger.warning(
+                "%s is left out, since it needs answers to train on and the data holds only prompts.", method
+            )
+            continue
+        seconds = experiment.train(method, recipe)["seconds"]
+        measures = experiment.measure(method, experiment.folder / method, untrained, probe_sentences=0)
+        results[method] = {**measures, "seconds": seconds}
     human = experiment.human_rates()
     return experiment.finish({"methods": {**results, **({"human": human} if human else {})}})
+
+
+def _recipe_of(method: str, ours: DittoConfig) -> DittoConfig:
+    if method == "default":
+        return ours
+    # UL-seq generates in batches as large as v0.1's, which keeps its time comparable.
+    preset = replace(DittoConfig.preset(method), mine_every=ours.mine_every)
+    return preset if ours.learn_data else preset.without_data()

@@ -1,6 +1,7 @@
 """A model, its data and a folder. Each finished stage is kept, so the same command goes on where it stopped."""
 
 import hashlib
+import logging
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ditto import ranks, storage
-from ditto.data.corpus import Corpus, build_corpus, write_dataset
+from ditto.data.corpus import Corpus, NoPromptsError, build_corpus, write_dataset
 from ditto.data.examples import Example
 from ditto.errors import DittoError, require_extra
 from ditto.evaluation.evaluator import Evaluator
@@ -27,6 +28,8 @@ from ditto.models.loading import Checkpoint
 from ditto.recipe.config import DittoConfig
 from ditto.report.page import write_page
 from ditto.storage import Json
+
+logger = logging.getLogger(__name__)
 
 
 class Experiment:
@@ -66,9 +69,13 @@ class Experiment:
         with tempfile.TemporaryDirectory(prefix="ditto-") as scratch, collected_warnings(self.warnings):
             # Faults of the data show before the folder is touched.
             corpus = self._read_corpus(self._source, Path(scratch)) if self._source else None
-            if corpus and not corpus.has_answers:
+            if self._source and not (corpus and corpus.has_answers):
                 self.config = replace(self.config, ditto=resolve_recipe(self._given, False, self._edition))
-                check_trains_on_prompts(self.config.ditto)
+            if corpus and not corpus.has_answers and not mines_its_own_rows(self.config.ditto):
+                raise DittoError(
+                    "The data holds prompts with no answers to learn, and this recipe mines none. Give data with "
+                    "answers, or use the default recipe."
+                )
             check_folder(self.folder, self._record)
             with claimed(self.folder, self._record):
                 self.corpus = corpus or self._own_corpus(Path(scratch))
@@ -153,10 +160,14 @@ class Experiment:
                 log_report(results)
         return results
 
-    def _read_corpus(self, source: Source, scratch: Path) -> Corpus:
+    def _read_corpus(self, source: Source, scratch: Path) -> Corpus | None:
         data = self.config.data
         encoder = encoder_for(self.original, data)
-        return build_corpus(source, encoder, data.max_length, self.config.evaluation.row_length, scratch)
+        try:
+            return build_corpus(source, encoder, data.max_length, self.config.evaluation.row_length, scratch)
+        except NoPromptsError as error:
+            logger.warning("%s Going on as with no data.", error)
+            return None
 
     def _own_corpus(self, scratch: Path) -> Corpus:
         config = self.config
@@ -176,7 +187,10 @@ class Experiment:
         else:
             examples = list(map(Example.plain, self._stage("own_text", sample)["rows"]))
         train, held_out = examples[: sizes[0]], examples[sizes[0] :]
-        return Corpus(write_dataset(train, scratch), held_out[: sizes[1]], held_out[sizes[1] :], human=False)
+        validation, test = held_out[: sizes[1]], held_out[sizes[1] :]
+        return Corpus(
+            write_dataset(train, scratch), validation, test, human=False, has_answers=not self._asks_own_requests
+        )
 
     def _evaluator(self, examples: list[Example], **changes: Any) -> Evaluator:
         config = replace(self.config.evaluation, **changes)
@@ -204,12 +218,9 @@ class Experiment:
         return content
 
 
-def check_trains_on_prompts(recipe: DittoConfig) -> None:
-    if not (recipe.penalises and (recipe.mines_long_answers or recipe.mined_share)):
-        raise DittoError(
-            "The data holds prompts with no answers to learn, and this recipe mines none. Give data with answers, or "
-            "use the default recipe."
-        )
+def mines_its_own_rows(recipe: DittoConfig) -> bool:
+    """Whether it has anything to train on where the data is prompts alone."""
+    return recipe.penalises and bool(recipe.mines_long_answers or recipe.mined_share)
 
 
 def _model_files(folder: Path) -> list[Path]:

@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from dataclasses import replace
 
-from ditto.data.corpus import DataConfig, Encoder, evaluation_examples
+from ditto.data.corpus import DataConfig, Encoder, evaluation_examples, evaluation_set
 from ditto.data.examples import Example
 from ditto.errors import require_extra
 from ditto.evaluation.config import EvaluationConfig
@@ -34,7 +34,7 @@ def source_for(checkpoint: Checkpoint, data: str, config: DataConfig) -> Source:
 
 def encoder_for(checkpoint: Checkpoint, config: DataConfig) -> Encoder:
     config = replace(config, max_prompted_length=min(config.max_prompted_length, position_limit(checkpoint.config)))
-    return Encoder(checkpoint.vocabulary, config, checkpoint.seq2seq)
+    return Encoder(checkpoint.vocabulary, config, checkpoint.seq2seq, position_limit(checkpoint.config))
 
 
 def read_examples(checkpoint: Checkpoint, data: str, config: DataConfig, length: int) -> list[Example]:
@@ -50,8 +50,10 @@ def evaluator_for(
     plain_text: bool = False,
 ) -> Evaluator:
     """On the source's text, or with none on our requests or, for a base model or `plain_text`, the model's own."""
+    human = False
     if data:
-        examples = read_examples(checkpoint, data, reading, config.row_length)
+        source, encoder = source_for(checkpoint, data, reading), encoder_for(checkpoint, reading)
+        examples, human, _ = evaluation_set(source, encoder, config.row_length)
     elif checkpoint.is_chat and not plain_text:
         examples = own_requests(checkpoint.vocabulary, config.prompts, seed)
     else:
@@ -59,7 +61,7 @@ def evaluator_for(
         examples = sample_own_text(
             model, checkpoint.vocabulary, checkpoint.ends, config.prompts, config.row_length, seed
         )
-    return Evaluator(checkpoint.vocabulary, checkpoint.ends, examples, config, bool(data), seed, checkpoint.options)
+    return Evaluator(checkpoint.vocabulary, checkpoint.ends, examples, config, human, seed, checkpoint.options)
 
 
 def measure(checkpoint: Checkpoint, evaluator: Evaluator, original: Checkpoint, baseline: Json | None = None) -> Json:

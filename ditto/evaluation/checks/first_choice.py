@@ -19,9 +19,10 @@ def _run(trial: LocalTrial) -> Json:
         for prompt, written, loop in earlier
         if written["tokens"] and not loop and (written["finish"] == "end" or not prompt.expects_end)
     ]
-    if not rows:
+    # A decoding fix changes the choices and not the weights, so the logits would call it harmless.
+    if not rows or config.has_fixes:
         return {}
-    if config.decoding != "beam" and not (config.sampling_temperature or config.has_fixes or config.min_new_tokens):
+    if config.decoding != "beam" and not (config.sampling_temperature or config.min_new_tokens):
         theirs = [row.tokens[row.start :] for row in rows]
     else:
         with trial.reference() as reference:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ditto.data.chat import encode_request
 from ditto.data.examples import Prompt
 from ditto.evaluation.check import Check
 from ditto.evaluation.trial import LocalTrial, Trial
-from ditto.generation.own_text import request_tokens
 from ditto.metrics.intervals import flatten, proportion
 from ditto.metrics.measure import Measure
 from ditto.models.structure import base_of, is_seq2seq, position_limit
@@ -66,7 +66,7 @@ def _carry_out(trial: Trial, tasks: Sequence[Task], new_tokens: int) -> list[str
 def _tokens(prompt: Prompt, trial: LocalTrial) -> list[int]:
     vocabulary = trial.vocabulary
     return (
-        request_tokens(prompt.messages, vocabulary)
+        encode_request(prompt.messages, vocabulary)
         if prompt.messages
         else vocabulary.opening + vocabulary.encode(prompt.text)
     )

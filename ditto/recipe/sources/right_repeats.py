@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from math import ceil
 from random import Random
 
+from ditto.data.chat import encode_request
 from ditto.data.examples import Row
 from ditto.data.sentences import SplitExample
 from ditto.data.vocabulary import Vocabulary
-from ditto.generation.own_text import request_tokens
 from ditto.models.structure import base_of, is_seq2seq, position_limit
 from ditto.recipe.sources.copy_forms import copy_text
 from ditto.recipe.stream import Update
@@ -55,7 +55,7 @@ def copy_row(sentences: Sequence[str], vocabulary: Vocabulary, length: int, rng:
     if vocabulary.answer_header and rng.random() < _CHAT_SHARE:
         cut = text.rfind(" ", 0, rng.randint(0, len(text) // 2)) + 1
         request = [{"role": "user", "content": f"Continue this:\n{text[:cut]}"}]
-        prompt = request_tokens(request, vocabulary)
+        prompt = encode_request(request, vocabulary)
         text = text[cut:]
     else:
         prompt = vocabulary.opening
