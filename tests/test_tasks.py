@@ -164,6 +164,11 @@ def test_arguments_may_go_by_position_or_through_a_variable():
     assert not task.is_solved(f"target = 'elsewhere'\n{calls}")
 
 
+def test_code_may_be_followed_by_its_output():
+    task = train_task("tuple")
+    assert task.is_solved(f"{task.answer}\nIt prints:\n```python\n{task.answer.partition(' = ')[2]}")
+
+
 def test_code_must_parse_and_is_never_run(tmp_path):
     task, trace = train_task("limits"), tmp_path / "trace"
     assert task.is_solved(task.answer.replace("python\n", f"python\nopen({str(trace)!r}, 'w')\n"))

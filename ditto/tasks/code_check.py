@@ -15,13 +15,14 @@ _FENCED = re.compile(r"```[\w+-]*[ \t]*\n(.*?)```", re.DOTALL)
 
 
 def holds_code(text: str, answer: str, read: Reading) -> bool:
-    """Whether just one piece of code in `text` parses and, under `read`, says what `answer` says."""
+    """Whether a piece of code in `text` parses and, under `read`, says what `answer` says."""
     wanted = _facts(answer, read)
     if text.count("```") % 2:
         return False
     pieces = _FENCED.findall(text) or [_without_prose(text)]
     right = [piece for piece in pieces if _facts(piece, read) == wanted]
-    if len(right) != 1:
+    # A later piece may show the same data as printed output, but the very same piece again is a repeat.
+    if not right or len(set(right)) < len(right):
         return False
     before, _, after = text.partition(right[0])
     comments = [line for line in right[0].splitlines() if line.lstrip().startswith("#")]

@@ -108,11 +108,9 @@ SCHEMA = Kind(
                 Shape("{$entries}", '"$animal": $count', "$animal: $count", 2),
             ),
             Form(
-                "trip",
-                ["Create a JSON object with the fields name, city and year for this: $items."],
-                Shape(
-                    "$entries", '{"name": "$name", "city": "$city", "year": $year}', "$name went to $city in $year", 2
-                ),
+                "traveler",
+                ["Create a JSON object with the fields name, city and age for this: $items."],
+                Shape("$entries", '{"name": "$name", "city": "$city", "age": $age}', "$name from $city, aged $age", 2),
                 range(1, 2),
             ),
         ],
