@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from transformers import AttentionInterface
 
 from ditto import ranks
+from ditto.generation.lean_lora import lean_lora
 from ditto.generation.packed_cache import PackedCache
 from ditto.models.head import logits_in, quick_head
 from ditto.models.structure import base_of, evaluating, unwrap
@@ -54,6 +55,7 @@ def packed(model: nn.Module) -> Iterator[PackedForward]:
     with ExitStack() as stack:
         stack.enter_context(evaluating(model))
         stack.enter_context(quick_head(model))
+        stack.enter_context(lean_lora(model))
         stack.callback(setattr, config, "_attn_implementation", config._attn_implementation)
         config._attn_implementation = _ATTENTION
         yield partial(_forward, unwrap(model))

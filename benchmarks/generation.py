@@ -1,0 +1,118 @@
+"""Greedy answers to chat prompts: ditto beside its general loop, transformers' generate and the matrix product."""
+
+import argparse
+import json
+import time
+from collections.abc import Callable
+from itertools import islice, takewhile
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from benchmarks.harness import print_table
+from ditto.data.collator import pad_inputs
+from ditto.data.examples import Prompt
+from ditto.data.vocabulary import Vocabulary
+from ditto.generation.decoding import Decoding
+from ditto.generation.local import LocalGenerator
+from ditto.generation.loop import generate
+from ditto.models.structure import end_ids, pad_id
+
+Tokens = list[list[int]]
+Method = Callable[[LocalGenerator, list[Prompt], Decoding], Tokens]
+
+
+def ours(generator: LocalGenerator, prompts: list[Prompt], decoding: Decoding) -> Tokens:
+    return [completion.tokens for completion in generator.complete(prompts, decoding)]
+
+
+def general_loop(generator: LocalGenerator, batch: list[Prompt], decoding: Decoding) -> Tokens:
+    return generate(
+        generator.model,
+        batch,
+        decoding.new_tokens,
+        lambda logits, *_: logits.max(1).indices.tolist(),
+        lambda _, tokens: tokens[-1] in generator.ends,
+    )
+
+
+def stock_generate(generator: LocalGenerator, batch: list[Prompt], decoding: Decoding) -> Tokens:
+    model: Any = generator.model
+    inputs = pad_inputs([prompt.tokens for prompt in batch], pad_id(model), left=True)
+    settings = {"do_sample": False, "repetition_penalty": 1.0, "eos_token_id": sorted(generator.ends)}
+    output = model.generate(**inputs, **settings, max_new_tokens=decoding.new_tokens)
+    return list(output[:, inputs["input_ids"].shape[1] :].tolist())
+
+
+def in_batches(method: Method) -> Method:
+    def run(generator: LocalGenerator, prompts: list[Prompt], decoding: Decoding) -> Tokens:
+        size = decoding.generation_batch_size
+        batches = [prompts[start : start + size] for start in range(0, len(prompts), size)]
+        rows = [row for batch in batches for row in method(generator, batch, decoding)]
+        return [list(takewhile(lambda token: token not in generator.ends, row)) for row in rows]
+
+    return run
+
+
+def product_speed(size: int = 2048) -> float:
+    """FLOP per CPU second of a large matrix product: the best of three."""
+    matrix, seconds = torch.randn(size, size), []
+    for _ in range(3):
+        began = time.process_time()
+        torch.mm(matrix, matrix)
+        seconds.append(time.process_time() - began)
+    return 2 * size**3 / min(seconds)
+
+
+def read_prompts(path: Path, count: int, tokenizer: Any) -> list[Prompt]:
+    """Sorted by length, which spares the padded methods some padding."""
+    with path.open(encoding="utf-8") as file:
+        chats = [[{"role": "user", "content": json.loads(line)["prompt"]}] for line in islice(file, count)]
+    rows = tokenizer.apply_chat_template(chats, add_generation_prompt=True)["input_ids"]
+    return [Prompt(row) for row in sorted(rows, key=len)]
+
+
+def main() -> None:
+    methods = {"ditto": ours, "general": in_batches(general_loop), "transformers": in_batches(stock_generate)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help='JSON Lines with a "prompt" in each line')
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--prompts", type=int, default=64)
+    parser.add_argument("--new-tokens", type=int, default=512)
+    parser.add_argument("--batch-size", type=int, default=Decoding.generation_batch_size)
+    parser.add_argument("--lora", type=int, default=0, help="the rank of an unmerged LoRA; 0 is none")
+    parser.add_argument("--methods", nargs="+", choices=methods, default=list(methods))
+    options = parser.parse_args()
+
+    tokenizer = AutoTokenizer.from_pretrained(options.model)
+    model = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
+    # Only the weights' products for written tokens count as useful: not prompts, attention, padding or drafts.
+    flop_per_token = 2 * model.num_parameters()
+    if options.lora:
+        from ditto.models.adapters import add_lora
+
+        model = add_lora(model, options.lora).eval()
+    generator = LocalGenerator(model, Vocabulary(tokenizer), end_ids(model, tokenizer))
+    prompts = read_prompts(options.data, options.prompts, tokenizer)
+    decoding = Decoding(new_tokens=options.new_tokens, generation_batch_size=options.batch_size)
+
+    peak, results = product_speed(), []
+    for name in options.methods:
+        began = time.process_time()
+        answers = methods[name](generator, prompts, decoding)
+        results.append((name, answers, time.process_time() - began))
+    _, first_answers, first_seconds = results[0]
+    rows = []
+    for name, answers, seconds in results:
+        speed = sum(map(len, answers)) / seconds
+        same = sum(one == other for one, other in zip(answers, first_answers, strict=True))
+        ratios = [f"{seconds / first_seconds:.2f}×", f"{speed * flop_per_token / peak:.0%}"]
+        rows.append([name, f"{speed:.1f}", *ratios, f"{same} of {len(answers)}"])
+    print_table(["Method", "Tokens a CPU second", "Time", "Of the matrix product", "Same answers"], rows)
+    print(f"{sum(map(len, first_answers))} tokens written; the matrix product ran at {peak / 1e9:.0f} GFLOP/s")
+
+
+if __name__ == "__main__":
+    main()
