@@ -100,4 +100,4 @@ def _attend_row(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | No
         return scaled_dot_product_attention(queries, keys, values, scale=scale)
     by_head = queries.transpose(0, 1).flatten(1, 2)[None]
     output = scaled_dot_product_attention(by_head, keys, values, mask, scale=scale)
-    return output[0].unflatten(1, (len(queries), -1)).transpose(0, 1)
+    return torch.unflatten(output[0], 1, (len(queries), -1)).transpose(0, 1)
