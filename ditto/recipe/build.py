@@ -13,11 +13,13 @@ from ditto.recipe.term import LossTerm
 from ditto.recipe.terms.averse_kl import AverseKL
 from ditto.recipe.terms.cross_entropy import CopyCrossEntropy, CrossEntropy
 from ditto.recipe.terms.ditto import Ditto
-from ditto.recipe.terms.escape import Escape, Hold
+from ditto.recipe.terms.escape import Exit, Hold, Turn
 from ditto.recipe.terms.kl import KL
 from ditto.recipe.terms.ranking import Contrast, Relapse
 from ditto.recipe.terms.scalegrad import ScaleGrad
 from ditto.recipe.terms.unlikelihood import SequenceUnlikelihood, TokenUnlikelihood
+
+_COPY_ROW_TOKENS = 128
 
 
 def build_recipe(config: DittoConfig) -> list[Stream]:
@@ -52,27 +54,22 @@ def _cure_streams(config: DittoConfig) -> list[Stream]:
     is_fine_tune = config.learn_data
     answers = LongAnswers(
         new_tokens=config.answer_tokens,
+        reach=config.turn_reach,
         per_round=config.answers_per_round,
         reuse=config.answer_reuse,
         batch_size=config.mining_batch_size,
         first_update=config.cure_after if is_fine_tune else 0,
         only_stuck=is_fine_tune,
     )
-    escape, hold = Escape(config.escape, config.turn, config.ending), 0 if is_fine_tune else config.hold
-    reference: Literal["current", "original"] = "current" if is_fine_tune else "original"
-    streams = [
-        Stream(
-            [answers],
-            [escape, *_weighted(Hold(hold))],
-            updates="penalty",
-            reference=reference,
-            passes=config.answer_reuse,
-        )
-    ]
-    if config.task_share:
-        terms = [CopyCrossEntropy(config.task_weight), *_weighted(KL(hold))]
-        streams.append(Stream([TaskAnswers(config.task_share)], terms, updates="penalty", passes=1, accompanies=True))
-    return streams
+    escape = [Exit(config.exit_weight), *_weighted(Turn(config.turn_weight))]
+    if is_fine_tune:
+        mined = Stream([answers], escape, updates="penalty", reference="current", passes=config.answer_reuse)
+        copy_rows, copy_loss = RightRepeats(config.task_share, _COPY_ROW_TOKENS), CopyCrossEntropy(config.task_weight)
+        right_repeats = Stream([copy_rows], [copy_loss], updates="penalty", accompanies=True)
+    else:
+        mined = Stream([answers], [*escape, Hold(config.hold)], updates="penalty", passes=config.answer_reuse)
+        right_repeats = Stream([TaskAnswers(config.task_share)], [KL(config.task_weight)], updates="penalty", passes=1)
+    return [mined, right_repeats] if config.task_share else [mined]
 
 
 def _penalty_stream(config: DittoConfig) -> Stream:

@@ -9,11 +9,12 @@ from ditto.data.prompts import answer_prompt, mining_prompt
 from ditto.generation.decoding import Decoding
 from ditto.generation.local import LocalGenerator
 from ditto.models.structure import base_of, position_limit
-from ditto.recipe.sources.stuck_marks import marked_row
+from ditto.recipe.sources.stuck_marks import is_stuck, marked_row
 from ditto.recipe.stream import Update
 from ditto.seeding import rng_for
 from ditto.storage import Json
 
+_STUCK_SHARE = 0.6
 _PREFIXES = (8, 16, 32, 48)
 
 
@@ -21,9 +22,11 @@ _PREFIXES = (8, 16, 32, 48)
 class LongAnswers:
     """One row for each example. They come in rounds, each written by the model as it is by then, to new prompts.
 
-    Rows that wait in the queue "logged", such as the loops of a server's log, fill up to half of a round.
+    Rows that wait in the queue "logged", such as the loops of a server's log, fill up to half of a round. As the model
+    improves, stuck answers become rare, and earlier ones are added, so that it does not drift back.
 
     Attributes:
+        reach: how many logits a turn may cost.
         per_round: answers in a round.
         reuse: how often each is trained on.
         first_update: the share of the run that passes before the first round.
@@ -31,6 +34,7 @@ class LongAnswers:
     """
 
     new_tokens: int
+    reach: float
     per_round: int
     reuse: int
     batch_size: int
@@ -42,7 +46,7 @@ class LongAnswers:
             return update.deal([])
         waiting = update.memory.queues.get("answers") or self._next_round(update)
         rows, update.memory.queues["answers"] = waiting[: update.size], waiting[update.size :]
-        return update.deal([row for row in rows if row.marks or not self.only_stuck])
+        return update.deal([row for row in rows if is_stuck(row) or not self.only_stuck])
 
     def _next_round(self, update: Update) -> list[Row]:
         """The same on every rank."""
@@ -51,15 +55,21 @@ class LongAnswers:
         count += -count % max(update.size, 1)
         logged = memory.queues.get("logged", [])
         taken, memory.queues["logged"] = logged[: count // 2], logged[count // 2 :]
-        rows = [_marked_logged_row(row, update) for row in taken] + self._mine(update, count - len(taken))
+        rows = [self._marked_logged_row(row, update) for row in taken] + self._mine(update, count - len(taken))
+        stuck, earlier = list(filter(is_stuck, rows)), memory.queues.get("stuck", [])
         memory.counts["mined_answers"] += count - len(taken)
-        memory.counts["stuck_answers"] += sum(bool(row.marks) for row in rows)
+        memory.counts["stuck_answers"] += len(stuck)
         update.keep([_readable(row, update) for row in rows])
+
+        rng = rng_for(update.seed, update.step, "order of answers")
+        memory.queues["stuck"] = (stuck + earlier)[: 2 * self.per_round]
+        healthy = [row for row in rows if not is_stuck(row)]
+        replayed = rng.sample(earlier, min(max(int(_STUCK_SHARE * len(rows)) - len(stuck), 0), len(earlier)))
+        rows = stuck + replayed + healthy[len(replayed) :]
 
         # Rows of like length share an update, which saves padding.
         rows.sort(key=lambda row: len(row.tokens))
         batches = [rows[first : first + update.size] for first in range(0, len(rows), max(update.size, 1))]
-        rng = rng_for(update.seed, update.step, "order of answers")
         return [row for _ in range(self.reuse) for batch in rng.sample(batches, len(batches)) for row in batch]
 
     def _mine(self, update: Update, count: int) -> list[Row]:
@@ -76,13 +86,13 @@ class LongAnswers:
         answers = generator.complete(prompts, decoding, description="Mining answers")
         end = min(update.ends, default=None)
         return [
-            marked_row(prompt, answer.tokens, end if answer.finish == "end" else None, update.vocabulary)
+            marked_row(prompt, answer.tokens, end if answer.finish == "end" else None, update.vocabulary, self.reach)
             for prompt, answer in zip(prompts, answers, strict=True)
         ]
 
-
-def _marked_logged_row(row: Row, update: Update) -> Row:
-    return marked_row(Prompt(row.tokens[: row.start], row.source), row.tokens[row.start :], None, update.vocabulary)
+    def _marked_logged_row(self, row: Row, update: Update) -> Row:
+        prompt, answer = Prompt(row.tokens[: row.start], row.source), row.tokens[row.start :]
+        return marked_row(prompt, answer, None, update.vocabulary, self.reach)
 
 
 def _readable(row: Row, update: Update) -> Json:
@@ -94,7 +104,7 @@ def _readable(row: Row, update: Update) -> Json:
     return {
         "prompt": update.vocabulary.decode(row.source or row.tokens[: row.start]),
         "answer": update.vocabulary.decode(row.tokens[row.start :]),
-        "stuck": bool(row.marks),
+        "stuck": is_stuck(row),
         "parts": [
             [action, "".join(text for _, text in part)] for action, part in groupby(pieces, lambda pair: pair[0])
         ],

@@ -11,23 +11,29 @@ from ditto.data.vocabulary import Vocabulary
 from ditto.text.loops import find_loop
 from ditto.text.words import UNSPACED, completes_earlier_ngram
 
-# All of these count tokens. An answer's staleness rises by one with each repeated token and falls with each new one.
+# These count tokens. An answer's staleness rises by one with each repeated token and falls with each new one.
 _LONG_REPEAT = 6
-_STALE_WHEN_STUCK = 48
+_STALE_WHEN_STUCK = 40
 _STALE_FOR_FREE = 24
-_STALE_PER_PRESSURE = 32
-_STALEST_KEPT = 160
+_STALE_PER_PRESSURE = 24
+_STALEST_KEPT = 112
 _TURNS_BEFORE_STUCK = 256
+_LONGEST_WAIT_FOR_A_BREAK = 24
 
+_BREAK_BEFORE = regex.compile(r"[^\S\n]*\n")
+_SENTENCE_END = regex.compile(r"(?<![\d\s])\p{Sentence_Terminal}[\p{Pe}\p{Pf}\"']*$")
 _SPACED_LETTER = regex.compile(f"[^{UNSPACED}]")
 _REASONING_MARKS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"))
 
 
-def marked_row(prompt: Prompt, answer: list[int], end: int | None, vocabulary: Vocabulary) -> Row:
-    """The prompt and its answer, with the marks that `Escape` reads if the answer is stuck, and else with none.
+def marked_row(prompt: Prompt, answer: list[int], end: int | None, vocabulary: Vocabulary, reach: float) -> Row:
+    """The prompt and its answer, with the marks that the escape losses read. Only a stuck answer has "pressure".
 
-    `end` is the token with which the model ended the answer, if it did. Whatever the data's own answer to the prompt
-    repeats is right, so only staleness beyond that answer's counts.
+    Whatever the data's own answer to the prompt repeats is right, so only staleness beyond that answer's counts.
+
+    Args:
+        end: the token with which the model ended the answer, if it did.
+        reach: how many logits a turn may cost at first. It grows with the staleness.
     """
     pieces = vocabulary.pieces(answer)
     is_repeated = _in_long_repeat(answer, vocabulary)
@@ -36,26 +42,56 @@ def marked_row(prompt: Prompt, answer: list[int], end: int | None, vocabulary: V
         offsets = list(accumulate(map(len, pieces)))
         first, last = bisect_right(offsets, loop.onset), bisect_right(offsets, loop.end)
         is_repeated[first:last] = [True] * (last - first)
-    allowed = max(_staleness(_in_long_repeat(prompt.reference, vocabulary)), default=0)
+    allowed = max(_staleness(_in_long_repeat(prompt.reference, vocabulary)))
+    # At each index, the staleness of the tokens before it.
     staleness = [value - allowed for value in _staleness(is_repeated)]
 
-    stuck_at = next((index for index, value in enumerate(staleness) if value >= _STALE_WHEN_STUCK), None)
-    start = len(prompt.tokens)
-    if stuck_at is None or (end is not None and loop is None):
-        return Row(prompt.tokens + answer + ([] if end is None else [end]), start, prompt.source)
+    # An answer that ends by itself with no loop may have been asked to repeat, and has twice the room.
+    limit = _STALE_WHEN_STUCK * (2 if end is not None and loop is None else 1)
+    stuck_at = next((index for index, value in enumerate(staleness) if value >= limit), None)
+    start, before = len(prompt.tokens), [0.0] * len(prompt.tokens)
+    if stuck_at is None:
+        written = answer if end is None else [*answer, end]
+        stale = [float(value > 0) for value in staleness[: len(written)]]
+        return Row(prompt.tokens + written, start, prompt.source, marks={"stale": before + stale})
 
     length = next((index for index, value in enumerate(staleness) if value > _STALEST_KEPT), len(answer))
-    turns, pressures = [], []
+    turns, pressures, last_break = [], [], 0
     for index in range(length):
-        is_beyond_the_data = staleness[index] > 0 and index >= stuck_at - _TURNS_BEFORE_STUCK
-        turns.append(float(is_repeated[index] and is_beyond_the_data and _starts_word(pieces, index)))
-        stale_so_far = staleness[index - 1] if index else 0
-        pressures.append(max(stale_so_far - _STALE_FOR_FREE, 0) / _STALE_PER_PRESSURE)
+        pressure = max(staleness[index] - _STALE_FOR_FREE, 0) / _STALE_PER_PRESSURE
+        is_break = _is_break(pieces, index)
+        last_break = index if is_break else last_break
+        # A loop of single words has no break, and must end all the same.
+        is_endless = index - last_break > _LONGEST_WAIT_FOR_A_BREAK and _is_short_cycle(answer, index)
+        may_end = index >= stuck_at - _STALE_WHEN_STUCK and (is_break or is_endless)
+        may_turn = index >= stuck_at - _TURNS_BEFORE_STUCK and staleness[index + 1] > 0 and is_repeated[index]
+        pressures.append(pressure * may_end)
+        turns.append((reach + pressure) * (may_turn and not pressures[-1] and _starts_word(pieces, index)))
     tokens = prompt.tokens + answer[:length]
-    marks = {"turn": [0.0] * start + turns, "pressure": [0.0] * start + pressures}
+    stale = [float(value > 0) for value in staleness[:length]]
+    marks = {"turn": before + turns, "pressure": before + pressures, "stale": before + stale}
     if any(exits := _reasoning_exits(tokens, vocabulary)):
         marks["exit"] = exits
     return Row(tokens, start, prompt.source, marks=marks)
+
+
+def is_stuck(row: Row) -> bool:
+    return "pressure" in row.marks
+
+
+def _is_break(pieces: Sequence[str], index: int) -> bool:
+    """Whether a text could well end before this token: at the end of a line or of a sentence."""
+    before = "".join(pieces[max(index - 2, 0) : index])
+    if _BREAK_BEFORE.match(pieces[index]):
+        # Of a blank line's two breaks the first counts. More than that is a loop of line breaks.
+        return not before[-1:].isspace() or before.isspace()
+    goes_on_with_the_word = bool(regex.match(r"[\p{ASCII}--\s]", pieces[index], regex.V1))
+    return bool(_SENTENCE_END.search(before)) and not goes_on_with_the_word
+
+
+def _is_short_cycle(tokens: Sequence[int], index: int) -> bool:
+    latest = tokens[index - _LONGEST_WAIT_FOR_A_BREAK : index]
+    return 2 * len(set(latest)) <= len(latest)
 
 
 def _in_long_repeat(tokens: Sequence[int], vocabulary: Vocabulary) -> list[bool]:
@@ -69,7 +105,8 @@ def _in_long_repeat(tokens: Sequence[int], vocabulary: Vocabulary) -> list[bool]
 
 
 def _staleness(is_repeated: Sequence[bool]) -> list[int]:
-    return list(accumulate(is_repeated, lambda value, repeated: max(value + 2 * repeated - 1, 0), initial=0))[1:]
+    """Before each token, and after the last."""
+    return list(accumulate(is_repeated, lambda value, repeated: max(value + 2 * repeated - 1, 0), initial=0))
 
 
 def _starts_word(pieces: Sequence[str], index: int) -> bool:

@@ -12,14 +12,12 @@ from ditto.seeding import rng_for
 from ditto.tasks.catalog import make_tasks
 from ditto.tasks.task import Task
 
-# How an answer opens is a matter of style, which should stay the model's own.
-_OPENING_TOKENS = 3
 _TASKS_TO_DRAW_FROM = 32
 
 
 @dataclass(frozen=True)
 class TaskAnswers:
-    """`share` rows for each example, in the tasks' training forms. All but an answer's opening is marked as copied."""
+    """`share` rows for each example, in the tasks' training forms."""
 
     share: float
 
@@ -41,5 +39,4 @@ def _row(task: Task, vocabulary: Vocabulary, limit: int) -> Row:
     else:
         start = len(vocabulary.opening + vocabulary.encode(task.prompt))
         tokens = vocabulary.opening + vocabulary.encode(task.prompt + task.answer)
-    tokens = tokens[:limit]
-    return Row(tokens, start, copied=[position >= start + _OPENING_TOKENS for position in range(len(tokens))])
+    return Row(tokens[:limit], start)

@@ -1,51 +1,72 @@
-"""The way out of a loop: first turn to something new, and end the text if it goes on repeating."""
+"""The way out of a loop: first turn to something new, and end the text if it goes on repeating.
+
+Both losses rank one token above another, which is all that greedy decoding asks for, and fade once it is so.
+"""
 
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ditto.recipe.term import LossTerm, TokenLogprobs
 from ditto.recipe.terms.kl import topk_kl
 
-# Beyond this, what is left of the reference's distribution is noise.
-_LARGEST_TURN = 8.0
+_TURN_MARGIN = 1.0
+_LARGEST_EXIT_MARGIN = 3.0
 
 
 @dataclass(frozen=True)
-class Escape(LossTerm):
-    """KL from a reference model whose logits are changed where a row is marked as stuck.
+class Turn(LossTerm):
+    """Where a row's mark "turn" is set, rank the reference's best new token above the repeat.
 
-    At a "turn", a token that has followed the present one c times is lowered by `turn`·√c. Under "pressure", the exit
-    is raised by `ending` times that mark. Since both only shift the reference's logits, the text changes course where
-    the reference has a good alternative, and ends where an end is natural, and not in the middle of a word.
+    A token is new if it has not followed the present one before. The mark says how many logits behind the repeat it
+    may be: where the reference has nothing that close, any other word would be junk, and the position is held.
     """
 
-    turn: float
-    ending: float
-
-    name = "escape"
+    name = "turn"
     reads = ("topk", "times_followed", "exit")
 
     def __call__(self, tokens: TokenLogprobs) -> Tensor:
-        lowered = (self.turn * tokens.times_followed.sqrt()).clamp(max=_LARGEST_TURN) * tokens.mark("turn")[:, None]
-        is_exit = tokens.ref_topk_ids == tokens.exit_ids[:, None]
-        raised = self.ending * tokens.mark("pressure")[:, None] * is_exit
-        divergence = topk_kl(tokens.topk, tokens.ref_topk, torch.zeros_like(is_exit), raised - lowered)
-        return divergence[is_stuck(tokens)]
+        turns, alternative = _turns(tokens)
+        new = tokens.topk.gather(1, alternative[:, None])[:, 0]
+        return nn.functional.softplus(tokens.target - new + _TURN_MARGIN)[turns]
+
+
+@dataclass(frozen=True)
+class Exit(LossTerm):
+    """Where the mark "pressure" is set, rank the exit above every other token, by a margin that grows with it."""
+
+    name = "exit"
+    reads = ("topk", "exit")
+
+    def __call__(self, tokens: TokenLogprobs) -> Tensor:
+        is_exit, pressure = tokens.ref_topk_ids == tokens.exit_ids[:, None], tokens.mark("pressure")
+        going_on = tokens.topk.masked_fill(is_exit, -torch.inf).amax(1)
+        leaving = tokens.topk.masked_fill(~is_exit, -torch.inf).amax(1)
+        return nn.functional.softplus(going_on - leaving + pressure.clamp(max=_LARGEST_EXIT_MARGIN))[pressure > 0]
 
 
 @dataclass(frozen=True)
 class Hold(LossTerm):
-    """KL from the unchanged reference model, on every token that `Escape` leaves alone."""
+    """KL from the reference model, on the tokens that the other two leave alone.
+
+    Where a text is "stale" and the model has left the reference's first choice, it has escaped, and is not pulled back.
+    """
 
     name = "anchor"
-    reads = ("topk",)
+    reads = ("topk", "times_followed", "exit")
 
     def __call__(self, tokens: TokenLogprobs) -> Tensor:
-        return topk_kl(tokens.topk, tokens.ref_topk, tokens.topk_is_repeat)[~is_stuck(tokens)]
+        has_escaped = (tokens.mark("stale") > 0) & (tokens.target_ids != tokens.ref_topk_ids[:, 0])
+        is_free = _turns(tokens)[0] | (tokens.mark("pressure") > 0) | has_escaped
+        return topk_kl(tokens.topk, tokens.ref_topk, tokens.topk_is_repeat)[~is_free]
 
 
-def is_stuck(tokens: TokenLogprobs) -> Tensor:
-    """(n,): where either mark is set."""
-    return (tokens.mark("turn") > 0) | (tokens.mark("pressure") > 0)
+def _turns(tokens: TokenLogprobs) -> tuple[Tensor, Tensor]:
+    """Where a turn is made, and the column among the top k of the token to turn to. Both (n,)."""
+    is_target = tokens.ref_topk_ids == tokens.target_ids[:, None]
+    is_exit = tokens.ref_topk_ids == tokens.exit_ids[:, None]
+    is_old = is_target | is_exit | tokens.topk_is_end | (tokens.times_followed > 0)
+    best_new, column = tokens.ref_topk.masked_fill(is_old, -torch.inf).max(1)
+    reach = tokens.mark("turn")
+    return (reach > 0) & (tokens.ref_topk[:, 0] - best_new < reach), column
