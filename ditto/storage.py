@@ -24,9 +24,9 @@ def write_atomically(path: Path, content: str) -> None:
     partial.replace(path)
 
 
-def to_json(content: Json) -> str:
+def to_json(content: Json, *, ensure_ascii: bool = False) -> str:
     """Strict JSON with the format's version. A number that is not finite becomes null."""
-    return json.dumps(_finite({"version": FORMAT_VERSION, **content}), ensure_ascii=False)
+    return json.dumps(_finite({"version": FORMAT_VERSION, **content}), ensure_ascii=ensure_ascii)
 
 
 def plain(content: Json) -> Json:

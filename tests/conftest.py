@@ -9,6 +9,7 @@ from hypothesis import settings
 
 from ditto.cli.main import main
 from tests import tiny
+from tests.serving import served  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -1,7 +1,6 @@
 """The default recipe: where it marks an answer, what it asks for there, and what it leaves alone."""
 
 import json
-import math
 from dataclasses import replace
 from itertools import pairwise
 
@@ -19,7 +18,8 @@ from ditto.models.logprobs import batch_of_rows
 from ditto.models.reference import ReferenceModel
 from ditto.recipe.build import build_recipe
 from ditto.recipe.sources.long_answers import LongAnswers
-from ditto.recipe.sources.stuck_marks import marked_row
+from ditto.recipe.sources.stuck_marks import is_stuck, marked_row
+from ditto.recipe.stream import Memory, Update
 from ditto.recipe.stream_loss import StreamLoss
 from ditto.recipe.token_facts import _times_followed, _times_written
 from tests import tiny
@@ -34,7 +34,9 @@ SMALL = {"answer_tokens": 120, "answers_per_round": 8}
 
 
 def marked(answer, reference="", end=None, vocabulary=VOCABULARY):
-    return marked_row(Prompt([1], reference=vocabulary.encode(reference)), vocabulary.encode(answer), end, vocabulary)
+    return marked_row(
+        Prompt([1], reference=vocabulary.encode(reference)), vocabulary.encode(answer), end, vocabulary, 2.5
+    )
 
 
 def text_before_the_first(mark, row):
@@ -45,19 +47,26 @@ def test_a_loop_is_first_turned_and_then_pressed_ever_harder_to_end():
     row = marked(OPENING + UNIT * 60)
     assert text_before_the_first("turn", row) == OPENING + UNIT
     assert 3 < text_before_the_first("pressure", row).count(UNIT) < 8
-    assert row.marks["pressure"] == sorted(row.marks["pressure"])
+    pressed = {at: value for at, value in enumerate(row.marks["pressure"]) if value}
+    assert all(VOCABULARY.decode(row.tokens[:at]).endswith("coat.") for at in pressed)
+    assert list(pressed.values()) == sorted(set(pressed.values()))
     assert len(row.tokens) < len(VOCABULARY.encode(UNIT * 40))
 
 
-@pytest.mark.parametrize("answer", [tiny.prose(0, 8), RECORDS, UNIT * 4])
+@pytest.mark.parametrize("answer", [tiny.prose(0, 8), RECORDS[: len(RECORDS) * 3 // 5], UNIT * 4])
 def test_an_answer_that_ends_by_itself_is_only_held_with_its_end(answer):
     row = marked(answer, end=END)
-    assert (row.marks, row.tokens) == ({}, [1, *VOCABULARY.encode(answer), END])
+    assert (is_stuck(row), row.tokens) == (False, [1, *VOCABULARY.encode(answer), END])
+
+
+@pytest.mark.parametrize("unit", [" cat,", "\n", "蓝色", "0"])
+def test_a_loop_with_no_sentence_is_pressed_to_end_too(unit):
+    assert any(marked(OPENING + unit * 200).marks["pressure"])
 
 
 def test_what_the_users_own_answer_repeats_is_never_penalised():
-    assert marked(RECORDS).marks
-    assert not marked(RECORDS, reference=RECORDS).marks
+    assert is_stuck(marked(RECORDS))
+    assert not is_stuck(marked(RECORDS, reference=RECORDS))
     running_on = marked(RECORDS * 3, reference=RECORDS)
     assert all(text_before_the_first(mark, running_on).startswith(RECORDS) for mark in ("turn", "pressure"))
 
@@ -83,22 +92,30 @@ def test_earlier_tokens_and_bigrams_are_counted_within_their_row(rows):
     )
 
 
-def test_the_loss_is_the_kl_from_the_reference_with_repeats_lowered_and_the_exit_raised():
+def test_the_losses_equal_a_plain_loop_over_their_definitions():
     net, before = (tiny.model(vocab_size=20, initializer_range=0.3) for _ in range(2))
     reference = ReferenceModel(net)
     net.lm_head.weight.data.mul_(2)
-    marks = {"turn": [0, 0, 0, 0, 1, 0, 1, 0], "pressure": [0, 0, 0, 0, 0, 0.5, 1, 2], "exit": [0] * 7 + [9]}
-    row, expected = Row([4, 5, 6, 5, 6, 5, 6, 5], 1, marks=marks), 0
-    ours, theirs = (model(torch.tensor([row.tokens])).logits[0] for model in (net, before))
-    for t in range(1, 8):
-        logits = theirs[t - 1].detach().clone()
-        for token in range(20):
-            count = list(pairwise(row.tokens[:t])).count((row.tokens[t - 1], token))
-            logits[token] -= 1.5 * math.sqrt(count) * marks["turn"][t]
-        logits[marks["exit"][t] or END] += 3 * marks["pressure"][t]
-        weight = 2 if marks["turn"][t] or marks["pressure"][t] else 5
-        expected += weight * (logits.softmax(0) * (logits.log_softmax(0) - ours[t - 1].log_softmax(0))).sum()
-    stream = build_recipe(DittoConfig(learn_data=False, escape=2, hold=5, turn=1.5, ending=3))[1]
+    marks = {"turn": [0, 0, 0, 0, 99, 1e-6, 0, 0, 0], "pressure": [0] * 6 + [0.5, 9, 0], "stale": [0] * 8 + [1]}
+    marks["exit"] = [0] * 7 + [9, 0]
+    row, expected, cases = Row([4, 5, 6, 5, 6, 5, 6, 5, 6], 1, marks=marks), 0, []
+    ours, theirs = (model(torch.tensor([row.tokens])).logits[0].log_softmax(1) for model in (net, before))
+    for t in range(1, 9):
+        p, q, written, leave = ours[t - 1], theirs[t - 1].detach(), row.tokens[t], marks["exit"][t] or END
+        followers = {after for token, after in pairwise(row.tokens[:t]) if token == row.tokens[t - 1]}
+        new = max(set(range(20)) - followers - {written, END}, key=lambda token: q[token])
+        if marks["pressure"][t]:
+            going_on = max(p[token] for token in range(20) if token != leave)
+            expected += 2 * (1 + (going_on - p[leave] + min(marks["pressure"][t], 3)).exp()).log()
+        elif marks["turn"][t] and q.max() - q[new] < marks["turn"][t]:
+            expected += 3 * (1 + (p[written] - p[new] + 1).exp()).log()
+            cases.append("turn")
+        elif marks["stale"][t] and q.argmax() != written:
+            cases.append("escaped")
+        else:
+            expected += 5 * (q.exp() * (q - p)).sum()
+    assert {*cases} == {"turn", "escaped"}
+    stream = build_recipe(DittoConfig(learn_data=False, exit_weight=2, turn_weight=3, hold=5))[1]
     actual = StreamLoss(reference, {END})(net, stream, [row])
     torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3)
     gradients = [torch.autograd.grad(loss, list(net.parameters())) for loss in (actual, expected)]
@@ -120,9 +137,9 @@ def test_a_fine_tune_whose_answers_are_not_stuck_is_the_stock_trainers(tmp_path)
 def test_a_fine_tune_is_cured_only_in_its_last_updates_and_its_rows_can_be_read(tmp_path):
     trainer = tiny.trainer(tmp_path, DittoConfig(**SMALL, cure_after=0.5), learning_rate=1e-3)
     trainer.train()
-    assert [entry["step"] for entry in trainer.state.log_history if "escape_loss" in entry] == [3, 4]
+    assert [entry["step"] for entry in trainer.state.log_history if "exit_loss" in entry] == [3, 4]
     rows = [json.loads(line) for line in (tmp_path / "mined" / "update-2.jsonl").read_text().splitlines()]
-    assert all(row["stuck"] and row["parts"][-1][0] == "end" for row in rows)
+    assert all(row["stuck"] and "end" in dict(row["parts"]) for row in rows)
 
 
 def test_a_logged_loop_is_trained_against_as_it_stands(tmp_path):
@@ -134,10 +151,18 @@ def test_a_logged_loop_is_trained_against_as_it_stands(tmp_path):
     assert first["answer"].startswith(UNIT * 10)
 
 
+def test_earlier_stuck_answers_stay_in_training_once_the_new_ones_are_healthy(monkeypatch):
+    rounds = [[marked(tiny.prose(n, 1) + UNIT * 12) for n in range(10)], [marked(OPENING, end=END)] * 10]
+    monkeypatch.setattr(LongAnswers, "_mine", lambda *_: rounds.pop(0))
+    (source,) = build_recipe(DittoConfig(learn_data=False, answers_per_round=10, answer_reuse=1))[1].sources
+    update = Update(NET, VOCABULARY, {END}, seed=0, step=0, micro_batches=[[]], size=10, memory=Memory(), steps=9)
+    assert [sum(map(is_stuck, source.rows(update)[0])) for _ in range(2)] == [10, 6]
+
+
 def test_a_setting_of_the_first_recipe_selects_it_and_never_goes_unread():
     assert build_recipe(DittoConfig(contrast=3)) == build_recipe(DittoConfig.preset("v0.1", contrast=3))
-    for mixed in ({"contrast": 3, "turn": 1}, {"contrast": 3, "mining": "long"}, {"turn": 1, "mining": "short"}):
-        with pytest.raises(DittoError, match=r"contrast|turn"):
+    for mixed in ({"contrast": 3, "hold": 1}, {"contrast": 3, "mining": "long"}, {"hold": 1, "mining": "short"}):
+        with pytest.raises(DittoError, match=r"contrast|hold"):
             DittoConfig(**mixed)
 
 

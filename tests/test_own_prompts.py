@@ -6,7 +6,6 @@ import pytest
 
 from ditto.recipe.terms.cross_entropy import CrossEntropy
 from tests import tiny
-from tests.serving import served  # noqa: F401
 
 QUICK = ["--max_steps", 2, "--answer-tokens", 120, "--new-tokens", 12, "--prompts", 2, "--validation-prompts", 2]
 QUICK += ["--task-count", 1, "--probe-sentences", 0, "--logging_steps", 1, "--own-samples", 4]
@@ -59,7 +58,7 @@ def test_no_logged_loop_is_learned_and_the_report_has_the_warnings(cli, real_dat
     assert (tmp_path / "run" / "report.html").read_text().count("<li>") == len(results["warnings"])
 
 
-def test_a_served_model_writes_what_the_local_one_does(cli, saved, served, prompts, tmp_path, monkeypatch):  # noqa: F811
+def test_a_served_model_writes_what_the_local_one_does(cli, saved, served, prompts, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-never-stored")
     flags = ["--data", prompts, "--prompts", 30, "--new-tokens", 6, "--task-count", 0]
     command = ["evaluate", served.model, "--endpoint", served.url, *flags, "--out", tmp_path / "out"]

@@ -14,7 +14,7 @@ from ditto.generation.interface import Completion
 from ditto.generation.local import LocalGenerator
 from ditto.generation.server import ServerGenerator
 from tests import tiny
-from tests.serving import free_port, served  # noqa: F401
+from tests.serving import free_port
 
 KEY = "made-up-key-123"
 GREEDY = Decoding(new_tokens=6)
@@ -70,7 +70,7 @@ def refusal(url, prompts=TEXTS[:1], decoding=GREEDY, **settings):
     return str(caught.value)
 
 
-def test_a_real_server_writes_what_the_local_model_writes(served):  # noqa: F811
+def test_a_real_server_writes_what_the_local_model_writes(served):
     tokenizer, texts = tiny.tokenizer(chat=True), [tiny.prose(seed, 1) for seed in range(3)]
     chats = [({"role": "user", "content": text},) for text in texts]
     prompts = [Prompt(tokenizer(text)["input_ids"], text=text) for text in texts] + [

@@ -12,6 +12,7 @@ from typing import NoReturn
 from ditto import __version__
 from ditto.cli.short_help import SHORT_HELP
 from ditto.errors import DittoError, Terminated
+from ditto.io.files import printable
 from ditto.signals import sigterm_handled
 from ditto.storage import to_json
 
@@ -82,7 +83,7 @@ def _dispatch(argv: list[str]) -> None:
     if os.environ.get("RANK", "0") != "0":
         return
     if arguments.json:
-        print(to_json(result))
+        print(to_json(result, ensure_ascii=True))
     else:
         command.show(result, arguments)
 
@@ -106,5 +107,5 @@ def _terminate() -> NoReturn:
 
 
 def _fail(message: str, status: int) -> int:
-    print(f"ditto: error: {message}", file=sys.stderr)
+    print(f"ditto: error: {printable(message)}", file=sys.stderr)
     return status

@@ -28,7 +28,7 @@ _WARNINGS = {
 
 
 @dataclass
-class Tally:
+class EncodingNotes:
     """What became of the documents that were encoded."""
 
     counts: Counter[str] = field(default_factory=Counter)
@@ -55,23 +55,23 @@ class ConversationEncoder:
     learned_length: int
     positions: int
 
-    def example(self, document: Document, tally: Tally) -> Example | None:
+    def example(self, document: Document, notes: EncodingNotes) -> Example | None:
         if not has_prompt(document):
-            tally.counts["no_prompt"] += 1
+            notes.counts["no_prompt"] += 1
             return None
         stuck = [reply for choice in document.choices if (reply := _looping_reply(choice))]
         for reply in stuck:
-            self._keep_loop(reply, document, tally)
+            self._keep_loop(reply, document, notes)
         if not stuck and not document.logged and document.answer is not None:
             whole = self._whole(document)
             if any(whole.learned[: self.learned_length]):
-                tally.counts["cut"] += len(whole.tokens) > self.learned_length
+                notes.counts["cut"] += len(whole.tokens) > self.learned_length
                 return Example(whole.tokens[: self.learned_length], whole.learned[: self.learned_length])
-            tally.counts["unlearned"] += 1
+            notes.counts["unlearned"] += 1
         asked = stuck[0].asked if stuck and stuck[0].asked else document.request
         prompt = encode_request(asked, self.vocabulary, document.tools)
         if not 0 < len(prompt) < self.positions:
-            tally.counts["too_long" if prompt else "no_prompt"] += 1
+            notes.counts["too_long" if prompt else "no_prompt"] += 1
             return None
         return Example(prompt, [False] * len(prompt))
 
@@ -80,13 +80,13 @@ class ConversationEncoder:
             return encode_pair(document.request, document.joint, document.answer or "", self.vocabulary)
         return encode_chat(document.messages, self.vocabulary, document.tools)
 
-    def _keep_loop(self, reply: Reply, document: Document, tally: Tally) -> None:
-        tally.counts["looping"] += 1
-        if reply.asked and len(tally.loops) < MOST_LOGGED_LOOPS:
+    def _keep_loop(self, reply: Reply, document: Document, notes: EncodingNotes) -> None:
+        notes.counts["looping"] += 1
+        if reply.asked and len(notes.loops) < MOST_LOGGED_LOOPS:
             prompt = encode_request(reply.asked, self.vocabulary, document.tools)
             if 0 < len(prompt) < self.positions:
                 tokens = prompt + encode_reply(reply, self.vocabulary, document.tools)
-                tally.loops.append(Row(tokens[: self.positions], start=len(prompt)))
+                notes.loops.append(Row(tokens[: self.positions], start=len(prompt)))
 
 
 def has_prompt(document: Document) -> bool:

@@ -14,7 +14,7 @@ from datasets.arrow_writer import ArrowWriter
 from tqdm.auto import tqdm
 
 from ditto import ranks
-from ditto.data.conversations import ConversationEncoder, Tally, has_prompt
+from ditto.data.conversations import ConversationEncoder, EncodingNotes, has_prompt
 from ditto.data.examples import IGNORE, Example, Row
 from ditto.data.vocabulary import Vocabulary
 from ditto.errors import DittoError
@@ -40,7 +40,11 @@ class DataConfig(ReadOptions):
         512, "The most tokens of a conversation that is learned, or of an article.", low=8
     )
     source_prefix: str = option("", "Put before each article, such as 'summarize: ' for T5.")
-    own_samples: int = option(160, "With no data, how many rows the model writes to train on.", low=1)
+    own_samples: int = option(
+        160,
+        "Requests of ours that a chat model is mined on, beside any prompts; for a base model with no data, its texts.",
+        low=1,
+    )
 
 
 class NoPromptsError(DittoError):
@@ -88,24 +92,26 @@ class Encoder:
         limit = config.max_prompted_length
         self._conversations = ConversationEncoder(vocabulary, limit, positions or limit)
 
-    def examples(self, documents: Iterable[Document], length: int, tally: Tally | None = None) -> Iterator[Example]:
-        tally = tally or Tally()
+    def examples(
+        self, documents: Iterable[Document], length: int, notes: EncodingNotes | None = None
+    ) -> Iterator[Example]:
+        notes = notes or EncodingNotes()
         vocabulary = self._vocabulary
         end = [] if vocabulary.tokenizer.eos_token_id is None else [vocabulary.tokenizer.eos_token_id]
         room = length - len(vocabulary.opening)
         pending: list[int] = []
         for document in documents:
-            tally.counts["by_model"] += document.by_model
-            tally.counts["written"] += not document.messages or document.answer is not None
+            notes.counts["by_model"] += document.by_model
+            notes.counts["written"] += not document.messages or document.answer is not None
             if document.messages or self._seq2seq:
-                if example := self._prompted(document, tally):
-                    tally.counts["learned"] += any(example.learned)
+                if example := self._prompted(document, notes):
+                    notes.counts["learned"] += any(example.learned)
                     yield example
                 continue
             if document.by_model and find_loop(document.text):
-                tally.counts["looping_targets"] += 1
+                notes.counts["looping_targets"] += 1
                 continue
-            tally.counts["learned"] += 1
+            notes.counts["learned"] += 1
             pending += vocabulary.encode(document.text) + ([] if document.continued else end)
             whole = len(pending) - len(pending) % room
             yield from (Example.plain(vocabulary.opening + pending[at : at + room]) for at in range(0, whole, room))
@@ -113,11 +119,11 @@ class Encoder:
         if len(pending) > 1:
             yield Example.plain(vocabulary.opening + pending)
 
-    def _prompted(self, document: Document, tally: Tally) -> Example | None:
+    def _prompted(self, document: Document, notes: EncodingNotes) -> Example | None:
         if not self._seq2seq:
-            tally.counts["chats"] += 1
+            notes.counts["chats"] += 1
             try:
-                return self._conversations.example(document, tally)
+                return self._conversations.example(document, notes)
             except DittoError as error:
                 raise DittoError(printable(f"{document.where}: {error}")) from error
         limit = self._config.max_prompted_length
@@ -125,13 +131,13 @@ class Encoder:
             raise DittoError("An encoder-decoder model needs pairs. Name them with --prompt-column and --column.")
         *asked, answer = (message["content"] for message in document.messages)
         if find_loop(answer):
-            tally.counts["looping_targets"] += 1
+            notes.counts["looping_targets"] += 1
             return None
         tokenizer, longest = self._vocabulary.tokenizer, self._config.max_length
         article = self._config.source_prefix + "\n".join(asked)
         source = tokenizer(article, truncation=True, max_length=limit)["input_ids"]
         target = tokenizer(text_target=answer, truncation=True, max_length=longest)["input_ids"]
-        tally.counts["cut"] += len(source) == limit or len(target) == longest
+        notes.counts["cut"] += len(source) == limit or len(target) == longest
         return Example(target, [True] * len(target), source) if target else None
 
 
@@ -151,19 +157,19 @@ def build_corpus(source: Source, encoder: Encoder, length: int, test_length: int
         held |= _hold_out(source, train_split, missing, taken)
     held_keys = {_key(passage) for part in held.values() for passage in part}
     kept = (passage for passage in passages(source.documents(train_split)) if _key(passage) not in held_keys)
-    train, tally = _training_set(kept, encoder, length, folder / "train")
-    held_tally = Tally()
+    train, notes = _training_set(kept, encoder, length, folder / "train")
+    held_notes = EncodingNotes()
     validation, test = (
-        _distinct(encoder.examples(held[split], test_length, held_tally)) for split in ("validation", "test")
+        _distinct(encoder.examples(held[split], test_length, held_notes)) for split in ("validation", "test")
     )
     held_out = bool(len(train) and validation and test)
-    if not held_out and (tally.counts["chats"] or held_tally.counts["chats"]):
-        train, tally = _training_set(passages(source.documents()), encoder, length, folder / "all")
+    if not held_out and (notes.counts["chats"] or held_notes.counts["chats"]):
+        train, notes = _training_set(passages(source.documents()), encoder, length, folder / "all")
         validation = test = _distinct(
             encoder.examples(islice(passages(source.documents()), _MOST_HELD_OUT), test_length)
         )
-        held_tally = Tally()
-    whole = Tally(tally.counts + held_tally.counts)
+        held_notes = EncodingNotes()
+    whole = EncodingNotes(notes.counts + held_notes.counts)
     _report(source, whole, len(train))
     if not (len(train) and validation and test):
         raise DittoError(
@@ -175,18 +181,18 @@ def build_corpus(source: Source, encoder: Encoder, length: int, test_length: int
             "There are too few different prompts to hold any out. The model is tested on those that it trains on, "
             "so the result says nothing about new ones."
         )
-    has_answers, is_chat = bool(tally.counts["learned"]), bool(whole.counts["chats"])
-    return Corpus(train, validation, test, whole.is_human, has_answers, is_chat, tally.loops, held_out)
+    has_answers, is_chat = bool(notes.counts["learned"]), bool(whole.counts["chats"])
+    return Corpus(train, validation, test, whole.is_human, has_answers, is_chat, notes.loops, held_out)
 
 
 def evaluation_set(source: Source, encoder: Encoder, length: int) -> EvaluationSet:
     """For measuring without training: the test split if there is one, and otherwise the start of the source."""
-    documents, tally = source.documents("test" if "test" in source.splits else None), Tally()
-    examples = _distinct(encoder.examples(islice(passages(documents), _MOST_HELD_OUT), length, tally))
-    _report(source, tally, len(examples))
+    documents, notes = source.documents("test" if "test" in source.splits else None), EncodingNotes()
+    examples = _distinct(encoder.examples(islice(passages(documents), _MOST_HELD_OUT), length, notes))
+    _report(source, notes, len(examples))
     if not examples:
         raise DittoError(f"{source.name} holds no text to measure on.")
-    return EvaluationSet(examples, tally.is_human, bool(tally.counts["chats"]))
+    return EvaluationSet(examples, notes.is_human, bool(notes.counts["chats"]))
 
 
 def evaluation_examples(source: Source, encoder: Encoder, length: int) -> list[Example]:
@@ -234,11 +240,11 @@ def as_columns(example: Example) -> dict[str, Any]:
 
 def _training_set(
     documents: Iterable[Document], encoder: Encoder, length: int, folder: Path
-) -> tuple[datasets.Dataset, Tally]:
-    tally = Tally()
+) -> tuple[datasets.Dataset, EncodingNotes]:
+    notes = EncodingNotes()
     folder.mkdir(exist_ok=True)
     shown = tqdm(_warn_of_loops(documents), desc="Tokenising", unit=" texts", leave=False, disable=not ranks.is_main())
-    return write_dataset(encoder.examples(shown, length, tally), folder), tally
+    return write_dataset(encoder.examples(shown, length, notes), folder), notes
 
 
 def _distinct(examples: Iterable[Example]) -> list[Example]:
@@ -249,15 +255,15 @@ def _distinct(examples: Iterable[Example]) -> list[Example]:
     return shuffled(unique.values())
 
 
-def _report(source: Source, tally: Tally, rows: int) -> None:
+def _report(source: Source, notes: EncodingNotes, rows: int) -> None:
     if source.fields:
         logger.warning("%s: read %s.", printable(source.name), source.describe_fields())
-    if not rows and tally.counts["no_prompt"]:
+    if not rows and notes.counts["no_prompt"]:
         raise NoPromptsError(
             f"{source.name} holds a model's answers but no prompts, and a model's answers are not learned. Give a log "
             "that has the requests too, name their field with --prompt-column, or leave out --data."
         )
-    tally.warn()
+    notes.warn()
 
 
 def _key(passage: Document) -> int:

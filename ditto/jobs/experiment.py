@@ -10,6 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import datasets
+
 from ditto import ranks, storage
 from ditto.data.corpus import Corpus, NoPromptsError, build_corpus, write_dataset
 from ditto.data.examples import Example
@@ -164,10 +166,17 @@ class Experiment:
         data = self.config.data
         encoder = encoder_for(self.original, data)
         try:
-            return build_corpus(source, encoder, data.max_length, self.config.evaluation.row_length, scratch)
+            corpus = build_corpus(source, encoder, data.max_length, self.config.evaluation.row_length, scratch)
         except NoPromptsError as error:
             logger.warning("%s Going on as with no data.", error)
             return None
+        if corpus.has_answers or not self._asks_own_requests:
+            return corpus
+        # One user's prompts show only some of the ways in which a model gets stuck.
+        held_out = {tuple(example.tokens) for example in (*corpus.validation, *corpus.test)}
+        requests = own_requests(self.original.vocabulary, data.own_samples, self._arguments.seed)
+        ours = write_dataset((request for request in requests if tuple(request.tokens) not in held_out), scratch)
+        return replace(corpus, train=datasets.concatenate_datasets([corpus.train, ours]))
 
     def _own_corpus(self, scratch: Path) -> Corpus:
         config = self.config

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from ditto import storage
 from ditto.data.examples import Prompt
@@ -38,10 +37,11 @@ def evaluate_served(
     is_chat = any(prompt.messages for prompt in prompts)
     if is_chat and "new_tokens" not in given:
         config = replace(config, new_tokens=CHAT_NEW_TOKENS)
-    journal = folder and folder / "answers.jsonl"
-    generator = ServerGenerator(url, model, concurrency=config.generation_batch_size, journal=journal)
+    # First of all, since it refuses a URL that holds a secret.
+    name = ServerGenerator(url, model).model
 
     def work() -> Json:
+        generator = ServerGenerator(url, name, config.generation_batch_size, folder and folder / "answers.jsonl")
         completions = generator.complete(prompts, config, seed)
         trial = Trial(
             generator=generator,
@@ -57,7 +57,7 @@ def evaluate_served(
         ]
         return {**run_checks(trial, shown), "human": None}
 
-    job = {"kind": "evaluate", "model": generator.model, "endpoint": _without_secrets(url), "data": data, "seed": seed}
+    job = {"kind": "evaluate", "model": name, "endpoint": url, "data": data, "seed": seed}
     return run_in(folder, storage.plain({"job": job, "data": asdict(reading), "evaluate": asdict(config)}), work)
 
 
@@ -78,8 +78,3 @@ def _prompts_in(source: Source, prefix_words: int) -> Iterator[Prompt]:
             yield Prompt([], expects_end=True, messages=tuple(document.request), tools=tuple(document.tools))
         elif ends := word_ends(document.text)[:prefix_words]:
             yield Prompt([], text=document.text[: ends[-1]])
-
-
-def _without_secrets(url: str) -> str:
-    parts = urlsplit(url)
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()

@@ -15,7 +15,7 @@ from ditto.tasks.catalog import make_tasks
 from ditto.tasks.task import Task
 from ditto.tasks.user_tasks import read_tasks
 
-_CHAT_TOKENS, _BASE_TOKENS = 256, 128
+_CHAT_TOKENS, _BASE_TOKENS = 256, 96
 
 
 def _run(trial: Trial) -> Json:
@@ -59,7 +59,8 @@ def _carry_out(trial: Trial, tasks: Sequence[Task], new_tokens: int) -> list[str
         limit = position_limit(base_of(trial.model).config)
         new_tokens = min(new_tokens, limit // 2)
         prompts = [Prompt(_tokens(prompt, trial)[new_tokens - limit :]) for prompt in prompts]
-    decoding = replace(trial.config, new_tokens=new_tokens, min_new_tokens=0)
+    # A right answer can look like a loop, so none is stopped for one.
+    decoding = replace(trial.config, new_tokens=new_tokens, min_new_tokens=0, stop_at_loop=False)
     return [done.text for done in trial.generator.complete(prompts, decoding, (trial.seed, "tasks"), "Tasks")]
 
 
