@@ -113,11 +113,11 @@ _TRAIN_LAYOUTS = {
         "$parts", 'route.append("$city")', "\n", _statement, "one route.append call for each of $items_and"
     ),
     "counters": Program(
-        "class EncodingNotes:\n    def __init__(self):\n$parts",
+        "class Tally:\n    def __init__(self):\n$parts",
         "        self.$animal = $amount",
         "\n",
         _attribute,
-        "a class EncodingNotes whose __init__ sets the attributes $items_and to $amount",
+        "a class Tally whose __init__ sets the attributes $items_and to $amount",
     ),
 }
 
