@@ -1,5 +1,7 @@
-# A small chat model with LoRA, for two CPU cores.
+# The recipe v0.1 on a small chat model with LoRA, for two CPU cores. chat_cure_cpu.yaml has the default recipe.
 version: 1
+ditto:
+  preset: v0.1
 run:
   lora: true
   merge: true

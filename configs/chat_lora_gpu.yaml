@@ -1,6 +1,7 @@
-# A chat model of a few billion parameters with LoRA, for one GPU. These sizes are a starting point, and untuned.
+# The recipe v0.1 on a chat model of a few billion parameters with LoRA, for one GPU. These sizes are untuned.
 version: 1
 ditto:
+  preset: v0.1
   mined_tokens: 256
   mine_every: 4
 run:

@@ -8,6 +8,7 @@ training:
 data:
   subset: wikitext-103-raw-v1
 evaluation:
+  new_tokens: 100
   prompts: 48
   perplexity_rows: 24
   generation_batch_size: 48

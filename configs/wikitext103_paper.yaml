@@ -20,6 +20,7 @@ data:
   subset: wikitext-103-raw-v1
   max_length: 1024
 evaluation:
+  new_tokens: 100
   prompts: 1800
   perplexity_rows: 1800
   mauve: true
