@@ -90,10 +90,10 @@ def test_a_run_killed_while_saving_goes_on_to_the_same_result(cli, train, tmp_pa
 def test_a_failing_last_evaluation_does_not_cost_the_training(cli, train, tmp_path, monkeypatch):
     measure = experiment.measure
 
-    def fill_the_disk(checkpoint, evaluator, original):
+    def fill_the_disk(checkpoint, evaluator, original, baseline):
         if checkpoint is not original:
             raise OSError(28, "No space left on device")
-        return measure(checkpoint, evaluator, original)
+        return measure(checkpoint, evaluator, original, baseline)
 
     with monkeypatch.context() as patch:
         patch.setattr(experiment, "measure", fill_the_disk)
@@ -153,7 +153,6 @@ def test_a_folder_is_never_overwritten(cli, mistake, train, tmp_path):
         ([], {"model": "bart", "data": None}, "Give --data"),
         ([], {"model": "bart"}, "needs pairs"),
         ([], {"data": "absent.txt"}, "No such file"),
-        ([], {"data": "chats.jsonl"}, "no chat template"),
         (["--decay", 1.5], {}, "decay must be from 0 to 1"),
         (["--max-length", 999], {}, "has 256 positions"),
         (["--new-tokens", 999], {}, "has 256 positions"),
@@ -171,6 +170,9 @@ def test_mistakes_are_caught_before_anything_is_written(mistake, train, tmp_path
 def test_mistakes_of_the_surroundings(mistake, train, saved, tmp_path, monkeypatch):
     (tmp_path / "few.txt").write_text("One line.")
     assert "too little data" in mistake(*train(data=tmp_path / "few.txt"))
+    turns = [{"role": role, "content": "Hello."} for role in ("user", "assistant") * 2]
+    (tmp_path / "turns.jsonl").write_text(json.dumps({"messages": turns}))
+    assert "no chat template" in mistake(*train(data=tmp_path / "turns.jsonl"))
     assert "Cannot write" in mistake(*train(out="few.txt/run"))
     tiny.tokenizer().save_pretrained(tmp_path / "pickled")
     tiny.model().config.save_pretrained(tmp_path / "pickled")
@@ -256,7 +258,7 @@ def test_compare_fills_one_table_and_resumes(cli, train, monkeypatch):
     methods = cli(*command)["methods"]
     assert list(methods) == [*METHODS, "human"]
     assert methods["no_repeat_ngram"]["rep_3"] == 0 < methods["untrained"]["rep_3"]
-    assert len({methods[name]["perplexity"] for name in METHODS}) == 7
+    assert len({methods[name]["perplexity"] for name in METHODS}) == 8
     monkeypatch.setattr(experiment, "fit", None)
     assert cli(*command)["methods"] == methods
 

@@ -5,6 +5,7 @@ import struct
 import subprocess
 import sys
 
+import yaml
 from wandb.proto.wandb_internal_pb2 import Record
 
 from ditto.report.page import write_page
@@ -55,7 +56,9 @@ def test_an_offline_wandb_run_holds_the_report_and_feeds_the_dashboard(saved, tm
         "run",
         "--json",
     ]
-    command += ["--config", saved / "tiny.yaml", "--neurons", "--report_to", "wandb"]
+    config = yaml.safe_load((saved / "tiny.yaml").read_text()) | {"ditto": {"answer_tokens": 120, "cure_after": 0.0}}
+    (tmp_path / "default.yaml").write_text(yaml.safe_dump(config))
+    command += ["--config", "default.yaml", "--neurons", "--report_to", "wandb"]
     run = subprocess.run(
         command, cwd=tmp_path, env={**os.environ, "WANDB_DIR": str(tmp_path)}, capture_output=True, text=True
     )
@@ -72,4 +75,8 @@ def test_an_offline_wandb_run_holds_the_report_and_feeds_the_dashboard(saved, tm
         for panel in section.panels
         for key in getattr(panel, "y", [])
     }
-    assert {key for key in plotted - logged.keys() if not re.search("rouge|mauve|never_ends|repeated", key)} == set()
+    assert {
+        key
+        for key in plotted - logged.keys()
+        if not re.search("rouge|mauve|never_ends|repeated|tasks_kept|anchor", key)
+    } == set()

@@ -16,7 +16,7 @@ from ditto.jobs.run_config import RunConfig, RunOptions
 from ditto.models.loading import Checkpoint, LoadOptions, fast_precision
 from ditto.models.structure import position_limit
 from ditto.neurons.study import NeuronConfig
-from ditto.recipe.config import DittoConfig
+from ditto.recipe.config import SHORT_SETTINGS, DittoConfig
 from ditto.recipe.released import as_released
 from ditto.storage import Json
 
@@ -57,6 +57,8 @@ def resolve(given: Given, model: Checkpoint, has_data: bool, edition: str = TODA
 def resolve_recipe(given: Given, has_data: bool, edition: str = TODAYS_EDITION) -> DittoConfig:
     is_first_edition, changes = edition == FIRST_EDITION, given.sections["ditto"]
     preset = DittoConfig.preset("v0.1" if is_first_edition and given.preset == "default" else given.preset)
+    if changes.keys() & {*SHORT_SETTINGS} and "mining" not in changes:
+        preset = replace(preset, mining="short")
     recipe = replace(preset, **changes)
     # The first edition held the model to itself even under --mix 0, and its runs go on so.
     if not has_data and (recipe.penalises or is_first_edition):

@@ -53,7 +53,7 @@ def dashboard(entity: str, project: str) -> Any:
     from wandb_workspaces import workspaces
     from wandb_workspaces.reports import v2 as panels
 
-    losses = (*log_keys(build_recipe(DittoConfig())), "skipped_rows")
+    losses = (*log_keys([*build_recipe(DittoConfig()), *build_recipe(DittoConfig(learn_data=False))]), "stuck_answers")
     curves: dict[str, list[str]] = {"training": [f"train/{name}" for name in losses]}
     for name, measure in MEASURES.items():
         curves.setdefault(measure.section, []).append(f"{measure.section}/{name}")

@@ -10,6 +10,8 @@ import torch
 from accelerate import DistributedType
 from torch import Tensor, nn
 from transformers import Trainer, TrainerState
+from transformers.trainer import TRAINER_STATE_NAME
+from transformers.trainer_utils import get_last_checkpoint
 
 from ditto import ranks
 from ditto.data.examples import Row
@@ -77,6 +79,19 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
     def build_recipe(self, config: DittoConfig) -> list[Stream]:
         """A subclass can try out other streams here."""
         return build_recipe(config)
+
+    def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> Any:
+        """A resumed run goes on with the recipe that it began with, whatever the defaults are by now."""
+        folder = get_last_checkpoint(self.args.output_dir) if resume_from_checkpoint is True else resume_from_checkpoint
+        if folder and (path := Path(folder) / TRAINER_STATE_NAME).exists():
+            saved = TrainerState.load_from_json(str(path)).stateful_callbacks.get(_STATE_KEY)
+            self.ditto_config = load_state(saved, self.ditto_config)[0] if saved else self.ditto_config
+            if (recipe := self.build_recipe(self.ditto_config)) != self._recipe:
+                logger.warning("The checkpoint began with another recipe than today's, and goes on with that.")
+                self._recipe = recipe
+                if self.ditto_reference is None:
+                    self._adopt(self.model)
+        return super().train(resume_from_checkpoint, *args, **kwargs)
 
     def call_model_init(self, trial: Any = None) -> nn.Module:
         model: nn.Module = super().call_model_init(trial)
@@ -157,10 +172,7 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
             preflight.check_first_batches(self.model, self._ditto_tokenizer, batches)
         memory = Memory(queues={"logged": list(self.logged_loops)})
         if saved := self.state.stateful_callbacks.get(_STATE_KEY):
-            config, memory = load_state(saved, self.ditto_config)
-            if config != self.ditto_config and ranks.is_main():
-                logger.warning("The checkpoint began with other defaults than today's, and goes on with those.")
-            self.ditto_config, self._recipe = config, self.build_recipe(config)
+            _, memory = load_state(saved, self.ditto_config)
         if any(stream.sources for stream in self._recipe):
             self._planner = Planner(
                 model=self.model,
