@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from ditto.training.sft_trainer import DittoSFTTrainer as DittoSFTTrainer
     from ditto.training.trainer import DittoSeq2SeqTrainer, DittoTrainer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # DittoSFTTrainer is public too, but needs an extra and so must stay out of `from ditto import *`.
 __all__ = [

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from statistics import median
+from typing import Any
 
 from ditto.evaluation.checklist import MEASURES
 from ditto.evaluation.checks.tasks import lost_tasks
@@ -42,8 +43,9 @@ def verdict(before: Json, after: Json) -> Json:
     return {"cured": after["loop_rate"] <= _CURED_LOOP_RATE, "harms": harmed, "unclear": unclear, "text": text}
 
 
-def _earlier(name: str, before: Json) -> float:
-    return before.get(name, MEASURES[name].perfect)  # type: ignore[no-any-return]
+def _earlier(name: str, before: Json) -> Any:
+    """The figure before, or None if there is none."""
+    return before.get(name, MEASURES[name].perfect)
 
 
 def _may_be_chance(name: str, before: Json, after: Json, direction: str) -> bool:

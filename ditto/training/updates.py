@@ -112,7 +112,8 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
             raise DittoError(f"The batches have no {' or '.join(sorted(missing))}. Use a collator that makes them.")
         if self._planned_run is not self.state:
             self._begin_run(batches)
-        update = self._planner and self._planner.begin_update(batches, self.state.global_step, self.state.max_steps)
+        step, steps = self.state.global_step, self.state.max_steps
+        update = self._planner.begin_update(batches, step, steps) if self._planner else None
         streams: list[list[_Work]] = []
         has_rows = False
         for stream in self._streams_of_this_update():
