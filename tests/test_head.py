@@ -1,14 +1,11 @@
 """The chunked head against each model's own logits."""
 
-import sys
-from types import SimpleNamespace
-
 import pytest
 import torch
 
 from ditto import DittoError
 from ditto.data.examples import Row
-from ditto.models import chunked_loss, cuda_kernel, head
+from ditto.models import chunked_loss, head
 from ditto.models.adapters import add_lora
 from ditto.models.head import find_head, quick_head
 from ditto.models.layers import fuse_activations
@@ -146,30 +143,3 @@ def test_the_model_is_whole_after_an_error():
     with pytest.raises(ZeroDivisionError):
         token_loss(net, batch, batch.targets[batch.scored][:, None], lambda *_: 1 / 0)
     assert torch.equal(net(**batch.inputs).logits, expected)
-
-
-@pytest.mark.parametrize("kernel", ["faster", "slower", "wrong", "failing"])
-def test_a_cuda_kernel_is_used_only_if_it_is_right_and_faster(monkeypatch, kernel):
-    """With a stand-in for the kernel and for the clock: this tests the choice, and not the kernel."""
-    calls, clock = [], SimpleNamespace(now=0)
-
-    def tick():
-        clock.now += 10
-        return clock.now
-
-    def linear_cross_entropy(hidden, weight, targets, softcap, reduction, filter_eps):
-        calls.append(1 / (kernel != "failing"))
-        clock.now += 5 if kernel == "slower" else -5
-        logits = hidden @ weight.T
-        return torch.nn.functional.cross_entropy(logits, targets, reduction=reduction) * (1 + (kernel == "wrong"))
-
-    monkeypatch.setitem(sys.modules, "cut_cross_entropy", SimpleNamespace(linear_cross_entropy=linear_cross_entropy))
-    monkeypatch.setattr(cuda_kernel, "_is_available", lambda _: True)
-    monkeypatch.setattr(cuda_kernel, "time", SimpleNamespace(perf_counter=tick))
-    net = tiny.model()
-    batch = batch_of_rows(net, ROWS)
-    targets = batch.targets[batch.scored]
-    loss = token_loss(net, batch, targets[:, None], lambda logprobs, *_: -logprobs.mean() * len(logprobs))
-    expected = torch.nn.functional.cross_entropy(net(**batch.inputs).logits[batch.scored], targets, reduction="sum")
-    torch.testing.assert_close(loss, expected)
-    assert len(calls) == {"faster": 4, "failing": 0}.get(kernel, 3)

@@ -53,7 +53,7 @@ def test_seq2seq_mle_is_the_models_own_loss_and_generation_is_scored(tmp_path):
     assert {"eval_rougeLsum", "eval_rep_4", "eval_loop_rate"} <= metrics.keys()
 
 
-def chat_trainer(folder, kind, config=None, **changes):
+def chat_trainer(folder, kind, config=None, family="llama", **changes):
     chats = [
         {
             "messages": [
@@ -64,7 +64,7 @@ def chat_trainer(folder, kind, config=None, **changes):
         for n in range(16)
     ]
     return kind(
-        model=tiny.model(),
+        model=tiny.model(family),
         args=tiny.arguments(folder, SFTConfig, bf16=False, **changes),
         train_dataset=datasets.Dataset.from_list(chats),
         processing_class=tiny.tokenizer(chat=True),
@@ -84,3 +84,13 @@ def test_sft_penalises_and_anchors(tmp_path, packing):
     assert len(logged(trainer, "ditto_loss")) == 4
     # TRL patches `forward`; an anchor that copied the patch would follow the model and stay at 0.
     assert logged(trainer, "anchor_loss")[2] > 1e-7
+
+
+def test_sft_keeps_the_experts_balancing_loss_and_trls_log(tmp_path):
+    ours, stock = (
+        chat_trainer(tmp_path, kind, config, family="mixtral", router_aux_loss_coef=1.0)
+        for kind, config in ((DittoSFTTrainer, DittoConfig(mix=0)), (SFTTrainer, None))
+    )
+    torch.testing.assert_close(trained(ours), trained(stock), rtol=0, atol=1e-6)
+    for key in ("aux_loss", "entropy", "mean_token_accuracy", "num_tokens"):
+        assert logged(ours, key) == pytest.approx(logged(stock, key))

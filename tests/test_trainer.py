@@ -8,7 +8,6 @@ from transformers import DataCollatorForLanguageModeling, DataCollatorWithFlatte
 from ditto import DittoConfig, DittoError, DittoTrainer, score
 from ditto.data.collator import Collator
 from ditto.models.adapters import add_lora
-from ditto.models.reference import ReferenceModel
 from tests import tiny
 from tests.tiny import logged, trained
 
@@ -106,7 +105,7 @@ def test_training_lowers_the_probability_of_repeats(tmp_path):
     net.transformer.ln_f.weight.data.mul_(4)
     before = chance_of_looping_on(net)
     config = DittoConfig(**tiny.RECIPE, combine=False)
-    tiny.trainer(tmp_path, config, net=net, max_steps=16, optim="adamw_torch", learning_rate=0.01).train()
+    tiny.trainer(tmp_path, config, net=net, max_steps=24, optim="adamw_torch", learning_rate=0.01).train()
     assert chance_of_looping_on(net) < 0.5 * before
 
 
@@ -176,7 +175,7 @@ def test_the_original_under_lora_is_the_adapter_switched_off(tmp_path):
     trainer = tiny.trainer(tmp_path, net=add_lora(tiny.model(), 2), learning_rate=5.0)
     trainer.train()
     tokens = torch.tensor([[5, 6, 7]])
-    with ReferenceModel(trainer.model)() as original:
+    with trainer.ditto_reference() as original:
         assert original is trainer.model
         assert torch.equal(original(tokens).logits, tiny.model()(tokens).logits)
     assert not torch.allclose(trainer.model(tokens).logits, tiny.model()(tokens).logits)

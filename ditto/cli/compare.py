@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from ditto.cli import train
-from ditto.cli.run_flags import opened_experiment
+from ditto.cli.model_flags import add_model_and_data
+from ditto.cli.run_flags import WITHOUT_DATA, add_run_flags, opened_experiment
 from ditto.cli.run_flags import parse as parse
 from ditto.jobs.compare import METHODS, compare
 from ditto.report import terminal
@@ -13,7 +13,9 @@ from ditto.storage import Json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    train.add_arguments(parser)
+    add_model_and_data(parser, WITHOUT_DATA)
+    parser.add_argument("--out", metavar="DIR", required=True, help="The runs' folder. The same command resumes them.")
+    add_run_flags(parser)
     parser.add_argument(
         "--methods", nargs="+", choices=METHODS, default=METHODS, metavar="NAME", help=" ".join(METHODS)
     )

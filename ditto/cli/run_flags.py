@@ -13,8 +13,10 @@ from ditto.errors import DittoError, suggest
 from ditto.jobs.experiment import Experiment
 from ditto.jobs.given import Given
 from ditto.jobs.run_config import SECTIONS
+from ditto.recipe.presets import PRESETS
 from ditto.storage import Json
 
+WITHOUT_DATA = "a chat model gets requests for long answers, and another writes its own text"
 # The neurons' settings have names that would be unclear beside these, and are for the config file.
 _WITH_FLAGS = ("ditto", "run", "data", "evaluation", "loading")
 
@@ -22,9 +24,7 @@ _WITH_FLAGS = ("ditto", "run", "data", "evaluation", "loading")
 def add_run_flags(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Any flag of transformers.TrainingArguments works too, such as --max_steps and --learning_rate."
     parser.add_argument("--config", metavar="FILE", help="A YAML file of settings. Flags override it.")
-    parser.add_argument(
-        "--preset", metavar="NAME", help="Start from v0.1, paper, mle, ul_token, ul_token_seq or scalegrad."
-    )
+    parser.add_argument("--preset", metavar="NAME", help=f"Start from one of {', '.join(PRESETS)}.")
     for section in _WITH_FLAGS:
         add_flags(parser, SECTIONS[section], section)
 
@@ -36,12 +36,16 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None = None) ->
 
 
 def opened_experiment(kind: str, arguments: argparse.Namespace) -> AbstractContextManager[Experiment]:
+    return experiment_of(kind, arguments).opened()
+
+
+def experiment_of(kind: str, arguments: argparse.Namespace) -> Experiment:
     quiet_libraries()
     overrides = {section: given(arguments, SECTIONS[section]) for section in _WITH_FLAGS}
     if arguments.preset:
         overrides["ditto"]["preset"] = arguments.preset
     settings = Given.read(arguments.config, {**overrides, "training": arguments.training})
-    return Experiment(kind, arguments.model, arguments.data, arguments.out, settings).opened()
+    return Experiment(kind, arguments.model, arguments.data, arguments.out, settings)
 
 
 def _training_flags(argv: list[str], ours: argparse.ArgumentParser) -> Json:

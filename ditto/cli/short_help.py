@@ -14,6 +14,7 @@ _TRAINING = """\
   --config FILE         A YAML file of settings. Flags override it.
   --lora                Train an adapter, and not all weights.
   --merge               Also merge that adapter into a plain model.
+  --load-in-4bit        Hold the frozen weights in 4 bits.
   --max_steps N         How many updates to train for.
   --learning_rate X     By default it is chosen for the model.
 """
@@ -23,7 +24,10 @@ _END = """\
 """
 
 SHORT_HELP = {
-    "train": f"usage: ditto train MODEL [--data SOURCE] --out DIR\n\n{_DATA}{_TRAINING}{_END}",
+    "train": f"""usage: ditto train MODEL [--data SOURCE] --out DIR
+
+{_DATA}{_TRAINING}  --dry-run             Only show the settings, and the time and memory needed.
+{_END}""",
     "compare": f"""usage: ditto compare MODEL [--data SOURCE] --out DIR
 
 {_DATA}{_TRAINING}  --methods NAME ...    Which methods to compare.

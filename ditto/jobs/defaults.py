@@ -115,7 +115,10 @@ def _resolve_training(given: Json) -> Json:
 
 def default_learning_rate(model: Checkpoint, lora: bool) -> float:
     """Adam moves each weight by about the rate, which is a larger change to small weights and to a wide layer."""
+    if lora:
+        model.load_for_checking()
+        return _LORA_LEARNING_RATE
     width = getattr(model.config.get_text_config(), "hidden_size", _TUNED_WIDTH)
     scale = min(_TUNED_WIDTH / width, 1) * min(model.weight_size() / _TUNED_WEIGHT_SIZE, 1)
     # Rounded, so that another machine resumes with the same number.
-    return _LORA_LEARNING_RATE if lora else float(f"{_LEARNING_RATE * scale:.2g}")
+    return float(f"{_LEARNING_RATE * scale:.2g}")

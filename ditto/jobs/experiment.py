@@ -68,9 +68,17 @@ class Experiment:
 
     @contextmanager
     def opened(self) -> Iterator["Experiment"]:
+        with self.read() as corpus, claimed(self.folder, self._record):
+            self.corpus = corpus or self._own_corpus(self._scratch)
+            yield self
+
+    @contextmanager
+    def read(self) -> Iterator[Corpus | None]:
+        """The data, if there is any. That settles the recipe."""
         with tempfile.TemporaryDirectory(prefix="ditto-") as scratch, collected_warnings(self.warnings):
+            self._scratch = Path(scratch)
             # Faults of the data show before the folder is touched.
-            corpus = self._read_corpus(self._source, Path(scratch)) if self._source else None
+            corpus = self._read_corpus(self._source, self._scratch) if self._source else None
             if self._source and not (corpus and corpus.has_answers):
                 self.config = replace(self.config, ditto=resolve_recipe(self._given, False, self._edition))
             if corpus and not corpus.has_answers and not mines_its_own_rows(self.config.ditto):
@@ -79,9 +87,11 @@ class Experiment:
                     "answers, or use the default recipe."
                 )
             check_folder(self.folder, self._record)
-            with claimed(self.folder, self._record):
-                self.corpus = corpus or self._own_corpus(Path(scratch))
-                yield self
+            yield corpus
+
+    @property
+    def fields_read(self) -> str:
+        return self._source.describe_fields() if self._source else ""
 
     @property
     def _record(self) -> Json:

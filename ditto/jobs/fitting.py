@@ -71,9 +71,8 @@ def fit(
     set_seed(args.seed)
     # The validator does the measuring. These rows only give the trainer an evaluation to hang it on.
     eval_dataset = datasets.Dataset.from_list(list(map(as_columns, corpus.validation[:2])))
-    trainer = make_trainer(
-        Stage(_prepared(start, config), start.tokenizer, args, corpus.train, eval_dataset, config.ditto)
-    )
+    model = prepared(start.load_for_training(config.run.lora), start, config)
+    trainer = make_trainer(Stage(model, start.tokenizer, args, corpus.train, eval_dataset, config.ditto))
     trainer.logged_loops, trainer.mined_folder = (
         corpus.logged_loops,
         target.parent / "mined" / target.name,
@@ -114,11 +113,11 @@ def fit(
     }
 
 
-def _prepared(start: Checkpoint, config: RunConfig) -> Any:
-    model = start.load_for_training(config.run.lora)
+def prepared(model: Any, start: Checkpoint, config: RunConfig) -> Any:
+    """With its adapter, and with the weights frozen that the run leaves alone."""
     if not config.run.dropout:
         switch_off_dropout(model)
-    if config.run.lora and start.is_adapter:
+    if config.run.lora and hasattr(model, "peft_config"):
         logger.warning("%s is an adapter, so it is trained on, with its own rank and layers.", start.name)
         return model
     if config.run.lora:

@@ -1,7 +1,11 @@
 """Measuring a saved model."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
+
+from torch import nn
 
 from ditto.data.corpus import DataConfig, Encoder, evaluation_examples, evaluation_set
 from ditto.data.examples import Example
@@ -12,7 +16,7 @@ from ditto.evaluation.probe import probe
 from ditto.generation.own_text import own_requests, sample_own_text
 from ditto.io.reading import Source
 from ditto.models.loading import Checkpoint, LoadOptions
-from ditto.models.structure import position_limit
+from ditto.models.structure import device_of, position_limit
 from ditto.storage import Json
 from ditto.tasks.user_tasks import read_tasks
 
@@ -66,10 +70,23 @@ def evaluator_for(
 
 def measure(checkpoint: Checkpoint, evaluator: Evaluator, original: Checkpoint, baseline: Json | None = None) -> Json:
     model, config = checkpoint.load(), evaluator.config
-    result = evaluator.measure(
-        model, lambda: nullcontext(model if checkpoint is original else original.load()), baseline
-    )
+    reference = partial(nullcontext, model) if checkpoint is original else partial(_in_place_of, model, original)
+    result = evaluator.measure(model, reference, baseline)
     if config.probe_sentences:
         sizes = (config.probe_sentences, config.probe_copies)
         result["probe"] = probe(model, evaluator.vocabulary, evaluator.sentences(), *sizes, seed=evaluator.seed)
     return result
+
+
+@contextmanager
+def _in_place_of(model: nn.Module, original: Checkpoint) -> Iterator[nn.Module]:
+    """The original on the device, while the model waits on the CPU, so that the device never holds both."""
+    device = device_of(model)
+    model.to("cpu")
+    reference = original.load()
+    try:
+        yield reference
+    finally:
+        # The caller's name for it outlives the block, so its memory is given up here.
+        reference.to("cpu")
+        model.to(device)

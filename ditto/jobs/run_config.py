@@ -51,6 +51,10 @@ class RunConfig:
     loading: LoadOptions = field(default_factory=LoadOptions)
     run: RunOptions = field(default_factory=RunOptions)
 
+    def __post_init__(self) -> None:
+        if self.loading.load_in_4bit and not self.run.lora:
+            raise DittoError("Weights in 4 bits cannot be trained, so --load-in-4bit needs --lora.")
+
     def as_json(self) -> Json:
         """Plain lists and dicts, with no secrets."""
         content = asdict(self)

@@ -8,6 +8,8 @@ import peft
 from ditto.errors import DittoError
 from ditto.models.structure import is_seq2seq, text_modules
 
+_LINEAR_CLASSES = ("Linear", "Linear4bit", "Conv1D")
+
 
 def add_lora(model: Any, rank: int, top_layers: int | None = None) -> Any:
     """On the language model's linear layers but the head. With `top_layers`, only on that many from the top."""
@@ -15,7 +17,7 @@ def add_lora(model: Any, rank: int, top_layers: int | None = None) -> Any:
     transposed = any(type(module).__name__ == "Conv1D" for module in model.modules())
     first_layer = model.config.get_text_config().num_hidden_layers - top_layers if top_layers else 0
     of_text = text_modules(model)
-    linear = {name: module for name, module in model.named_modules() if type(module).__name__ in ("Linear", "Conv1D")}
+    linear = {name: module for name, module in model.named_modules() if type(module).__name__ in _LINEAR_CLASSES}
     excluded = [name for name, module in linear.items() if module not in of_text or _layer_of(name) < first_layer]
     config = peft.LoraConfig(
         r=rank,

@@ -22,14 +22,19 @@ _FEWEST_CHUNK_ROWS = 256
 _HALF_HEADROOM = 16.0
 
 
+def chunk_rows(tokens: int, vocabulary: int) -> int:
+    """How many tokens' logits are held at a time. The chunks are of one size."""
+    most_rows = max(_CHUNK_LOGITS // vocabulary, _FEWEST_CHUNK_ROWS)
+    chunk_count = max(ceil(tokens / most_rows), 1)
+    return max(ceil(tokens / chunk_count), 1)
+
+
 def logit_chunks(head: Head, hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Iterator[tuple[slice, Tensor]]:
     """Float32 logits for one slice of the rows after another, in a buffer that the next slice overwrites.
 
     hidden is (tokens, width), weight (vocabulary, width), and each slice's logits (its tokens, vocabulary).
     """
-    most_rows = max(_CHUNK_LOGITS // len(weight), _FEWEST_CHUNK_ROWS)
-    chunk_count = max(ceil(len(hidden) / most_rows), 1)
-    size = max(ceil(len(hidden) / chunk_count), 1)
+    size = chunk_rows(len(hidden), len(weight))
     buffer = hidden.new_empty(size, len(weight))
     for start in range(0, len(hidden), size):
         chunk = hidden[start : start + size]

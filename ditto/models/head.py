@@ -152,11 +152,13 @@ def _reproduces_logits(model: nn.Module, head: Head, inputs: Mapping[str, Any]) 
 @contextmanager
 def forward_replaced(layer: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
     """Inside the block the layer runs `forward`. Its hooks stay."""
-    patched_before = vars(layer).get("forward")
-    layer.forward = forward
+    # With a device_map, `forward` is accelerate's hook, which calls the real one under this name.
+    name = "_old_forward" if hasattr(layer, "_hf_hook") else "forward"
+    patched_before = vars(layer).get(name)
+    setattr(layer, name, forward)
     try:
         yield
     finally:
-        del layer.forward
+        delattr(layer, name)
         if patched_before is not None:
-            layer.forward = patched_before
+            setattr(layer, name, patched_before)

@@ -30,6 +30,7 @@ class LoadOptions(Options):
         "The type of frozen and of saved weights; trained ones are float32. auto: saved in the type that they came in, "
         "and held in bfloat16 on a GPU that has it.",
     )
+    load_in_4bit: bool = option(False, "Hold the frozen weights in NF4, with the bitsandbytes extra. It needs --lora.")
     attention: str | None = option(None, "transformers' attn_implementation, such as sdpa or flash_attention_2.")
     trust_remote_code: bool = option(False, "Run the code that the model's repository ships.")
     allow_pickle: bool = option(False, "Load weights that are not safetensors. A pickle can run code.")
@@ -47,6 +48,8 @@ class Checkpoint:
 
     def __init__(self, name: str, options: LoadOptions | None = None, *, must_generate: bool = True) -> None:
         self.name, self.options = name, options or LoadOptions()
+        if self.options.load_in_4bit:
+            require_extra("bitsandbytes", "--load-in-4bit")
         self._base = self._adapter_base() or name
         with self._explaining():
             self.config = self._from(transformers.AutoConfig, self._base)
@@ -84,20 +87,27 @@ class Checkpoint:
 
     def weight_size(self) -> float:
         """The root mean square of the entries of the median weight matrix."""
-        # In their stored type the weights are mapped from the file, and not copied.
-        with _unsharded():
-            model = self._load(self._with_head(), torch.float32 if self.is_adapter else "auto")
-        matrices = (weight.detach().float() for weight in model.parameters() if weight.ndim > 1)
+        weights = self.load_for_checking().named_parameters()
+        matrices = (weight.detach().float() for name, weight in weights if weight.ndim > 1 and "lora_" not in name)
         return median(float(matrix.square().mean().sqrt()) for matrix in matrices)
 
-    def load(self) -> Any:
-        """For inference, on the best device, with any adapter merged."""
+    def load_for_checking(self) -> Any:
+        """On the CPU and in the stored type, in which the weights are mapped from their file and not copied."""
         with _unsharded():
-            return self._load(self._with_head(), self._frozen_dtype()).to(_device()).eval()
+            return self._load(self._with_head(), "auto", keep_adapter=True)
+
+    def load(self) -> Any:
+        """For inference, on the best device. An adapter is merged, unless 4 bits would round it away."""
+        with _unsharded():
+            if self.options.load_in_4bit:
+                return self._load_in_4bit().eval()
+            return self._load(self._with_head(), self.frozen_dtype).to(best_device()).eval()
 
     def load_for_training(self, lora: bool) -> Any:
         """On the CPU: the trainer places the weights and mixes the precision. Under `lora` an adapter stays apart."""
-        return self._load(self._with_head(), self._frozen_dtype() if lora else torch.float32, keep_adapter=lora)
+        if self.options.load_in_4bit:
+            return self._load_in_4bit()
+        return self._load(self._with_head(), self.frozen_dtype if lora else torch.float32, keep_adapter=lora)
 
     def load_for_saving(self, dtype: torch.dtype) -> Any:
         """On the CPU, with any adapter merged."""
@@ -107,10 +117,15 @@ class Checkpoint:
     def load_body(self) -> Any:
         """The model without its head; of an encoder-decoder, the encoder."""
         with _unsharded():
-            model = self._load(transformers.AutoModel, self._frozen_dtype()).to(_device()).eval()
+            model = self._load(transformers.AutoModel, self.frozen_dtype).to(best_device()).eval()
         return model.get_encoder() if self.seq2seq else model
 
-    def _frozen_dtype(self) -> torch.dtype:
+    def skeleton(self, dtype: torch.dtype) -> Any:
+        """The model with new weights, for counting its memory."""
+        return self._with_head().from_config(self.config, dtype=dtype, trust_remote_code=self.options.trust_remote_code)
+
+    @property
+    def frozen_dtype(self) -> torch.dtype:
         if self.options.dtype != "auto":
             return self.saved_dtype
         return torch.bfloat16 if fast_precision() == "bf16" else torch.float32
@@ -125,8 +140,18 @@ class Checkpoint:
         with_images = modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES.get(self.config.model_type)
         return with_images in (self.config.architectures or [])
 
-    def _load(self, auto: Any, dtype: torch.dtype | str, keep_adapter: bool = False) -> Any:
-        settings: dict[str, Any] = {"dtype": dtype, "use_safetensors": None if self.options.allow_pickle else True}
+    def _load_in_4bit(self) -> Any:
+        quantization = transformers.BitsAndBytesConfig(
+            load_in_4bit=True,
+            bnb_4bit_quant_type="nf4",
+            bnb_4bit_use_double_quant=True,
+            bnb_4bit_compute_dtype=self.frozen_dtype,
+        )
+        placement = {"quantization_config": quantization, "device_map": {"": best_device()}}
+        return self._load(self._with_head(), self.frozen_dtype, keep_adapter=True, **placement)
+
+    def _load(self, auto: Any, dtype: torch.dtype | str, keep_adapter: bool = False, **settings: Any) -> Any:
+        settings |= {"dtype": dtype, "use_safetensors": None if self.options.allow_pickle else True}
         if self.options.attention:
             settings["attn_implementation"] = self.options.attention
         with self._explaining():
@@ -176,6 +201,8 @@ class Checkpoint:
                 fix = "It runs code of its own; if you trust that code, pass --trust-remote-code."
             elif "model.safetensors" in str(error):
                 fix = "Only safetensors are loaded; if you trust its pickled weights, pass --allow-pickle."
+            elif "gated repo" in str(error):
+                fix = "Ask for access on its page on the hub, then run `hf auth login`."
             elif Path(self.name).exists():
                 fix = "Give a folder written by save_pretrained, with the model and its tokenizer."
             else:
@@ -195,7 +222,7 @@ def _unsharded() -> Iterator[None]:
         deepspeed._hf_deepspeed_config_weak_ref = configured
 
 
-def _device() -> torch.device:
+def best_device() -> torch.device:
     # A trainer or launcher that has chosen a device has done so for this process.
     if PartialState._shared_state:
         return torch.device(PartialState().device)

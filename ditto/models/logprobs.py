@@ -10,8 +10,7 @@ from torch import Tensor, nn
 from ditto import ranks
 from ditto.data.collator import pad, pad_inputs
 from ditto.data.examples import IGNORE, Row
-from ditto.models.chunked_loss import Objective, in_compute_type, logit_chunks
-from ditto.models.cuda_kernel import fastest_loss
+from ditto.models.chunked_loss import ChunkedLoss, Objective, in_compute_type, logit_chunks
 from ditto.models.head import call_with_head, find_head, logits_in
 from ditto.models.structure import base_of, decoder_start, device_of, evaluating, is_seq2seq, pad_id
 
@@ -82,7 +81,9 @@ def token_loss(model: nn.Module, batch: Batch, candidates: Tensor, objective: Ob
         return objective(logprobs, slice(0, len(logprobs)), logprobs.detach())
 
     def work(hidden: Tensor) -> Tensor:
-        return fastest_loss(head, _scored(hidden, batch), candidates, objective)
+        layer = head.layer
+        loss: Tensor = ChunkedLoss.apply(_scored(hidden, batch), layer.weight, layer.bias, head, candidates, objective)
+        return loss
 
     return call_with_head(model, head, batch.inputs, work)
 

@@ -1,5 +1,6 @@
 """From settings to a recipe. This is the only place that knows which rows meet which losses."""
 
+from dataclasses import replace
 from typing import Literal
 
 from ditto.recipe.config import DittoConfig
@@ -16,6 +17,7 @@ from ditto.recipe.terms.ditto import Ditto
 from ditto.recipe.terms.escape import Exit, Hold, Turn
 from ditto.recipe.terms.kl import KL
 from ditto.recipe.terms.ranking import Contrast, Relapse
+from ditto.recipe.terms.same_choice import SameChoice
 from ditto.recipe.terms.scalegrad import ScaleGrad
 from ditto.recipe.terms.unlikelihood import SequenceUnlikelihood, TokenUnlikelihood
 
@@ -67,8 +69,11 @@ def _cure_streams(config: DittoConfig) -> list[Stream]:
         copy_rows, copy_loss = RightRepeats(config.task_share, _COPY_ROW_TOKENS), CopyCrossEntropy(config.task_weight)
         right_repeats = Stream([copy_rows], [copy_loss], updates="penalty", accompanies=True)
     else:
-        mined = Stream([answers], [*escape, Hold(config.hold)], updates="penalty", passes=config.answer_reuse)
-        right_repeats = Stream([TaskAnswers(config.task_share)], [KL(config.task_weight)], updates="penalty", passes=1)
+        hold = [Hold(config.hold), *_weighted(SameChoice(config.choice_weight))]
+        mined = Stream([answers], [*escape, *hold], updates="penalty", passes=config.answer_reuse)
+        tasks = TaskAnswers(config.task_share, config.answer_reuse, config.mining_batch_size)
+        task_hold = [replace(term, weight=term.weight * config.task_weight) for term in hold]
+        right_repeats = Stream([tasks], task_hold, updates="penalty", passes=config.answer_reuse)
     return [mined, right_repeats] if config.task_share else [mined]
 
 

@@ -36,8 +36,9 @@ class DittoConfig(Options):
     turn_reach: float = option(2.5, "How many logits behind the repeat that word may be in the reference model.", low=0)
     exit_weight: float = option(2.0, "Weight of the loss that ends a stuck answer after a sentence or a line.", low=0)
     hold: float = option(2.0, "Without learn_data, weight of the KL from the reference on all other tokens.", low=0)
-    task_share: float = option(0.5, "The share of rows in which repeating is right, such as lists and tables.", low=0)
-    task_weight: float = option(2.0, "Weight of the KL on those rows; with learn_data, of the cross-entropy.", low=0)
+    choice_weight: float = option(1.0, "Without learn_data, weight of the loss that keeps its first choices.", low=0)
+    task_share: float = option(1.0, "The share of rows in which repeating is right, such as lists and tables.", low=0)
+    task_weight: float = option(1.0, "Weight of those rows beside the mined ones.", low=0)
 
     # Of short mining, which the paper's method and the rivals have too.
     decay: float = option(0.5, "λ: a repeat should be this many times as likely as one copy earlier.", low=0, high=1)

@@ -113,5 +113,11 @@ def needs_reference(recipe: Sequence[Stream]) -> bool:
     return any(term.needs_reference for stream in recipe if stream.reference == "original" for term in stream.terms)
 
 
+def has_penalised(recipe: Sequence[Stream], log: Sequence[Json]) -> bool:
+    """Whether a penalty met any token. A term's key is in the log only where it did."""
+    keys = {f"{term.name}_loss" for stream in recipe for term in stream.terms if term.is_penalty}
+    return any(keys & entry.keys() for entry in log)
+
+
 def log_keys(recipe: Sequence[Stream]) -> list[str]:
     return list(dict.fromkeys(key for stream in recipe for term in stream.terms for key in term.log_keys))

@@ -88,6 +88,7 @@ class LossTerm(ABC):
 
     Attributes:
         reads: what it needs besides the targets. Each costs time, and "topk" a reference model.
+        is_penalty: it works against repeats, where other terms learn or hold.
         only_repeats: it looks at no other token, so a stream of such terms does not score the others.
         statistic_keys: the keys that `statistics` returns.
     """
@@ -96,6 +97,7 @@ class LossTerm(ABC):
 
     name: ClassVar[str]
     reads: ClassVar[tuple[Read, ...]] = ()
+    is_penalty: ClassVar[bool] = False
     only_repeats: ClassVar[bool] = False
     statistic_keys: ClassVar[tuple[str, ...]] = ()
 

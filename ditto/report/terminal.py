@@ -4,12 +4,12 @@ import shutil
 import sys
 from collections.abc import Mapping
 
-import regex
 import rich.box
 import rich.table
 from rich.console import Console
 from rich.text import Text
 
+from ditto.io.files import printable
 from ditto.report.table import Table
 from ditto.storage import Json
 
@@ -21,13 +21,13 @@ def show(*parts: Table | str) -> None:
     console = Console(width=shutil.get_terminal_size().columns if sys.stdout.isatty() else 200, highlight=False)
     for part in parts:
         if isinstance(part, str):
-            console.print(Text(part), soft_wrap=True)
+            console.print(_text(part), soft_wrap=True)
             continue
-        table = rich.table.Table(title=Text(part.title), box=rich.box.SIMPLE_HEAD, title_justify="left")
+        table = rich.table.Table(title=_text(part.title), box=rich.box.SIMPLE_HEAD, title_justify="left")
         for index, name in enumerate(part.header):
-            table.add_column(Text(name), overflow="fold", no_wrap=index == 0 and name != "Prompt")
+            table.add_column(_text(name), overflow="fold", no_wrap=index == 0 and name != "Prompt")
         for row in part.rows:
-            table.add_row(*map(Text, row), style="bold red" if row[0] in part.flagged else None)
+            table.add_row(*map(_text, row), style="bold red" if row[0] in part.flagged else None)
         console.print(table)
 
 
@@ -40,4 +40,8 @@ def samples_table(columns: Mapping[str, Json]) -> Table:
 
 def visible(text: str) -> str:
     cut = text[:_SHOWN_CHARACTERS] + "…" * (len(text) > _SHOWN_CHARACTERS)
-    return regex.sub(r"\p{Cc}", "\ufffd", cut.replace("\n", "↵").replace("\t", " "))
+    return printable(cut.replace("\n", "↵").replace("\t", " "))
+
+
+def _text(content: str) -> Text:
+    return Text("\n".join(map(printable, content.split("\n"))))

@@ -1,4 +1,4 @@
-"""Warnings about faults that look like looping and that DITTO cannot cure."""
+"""Faults of the tokenizer and the data: those that look like looping, and those that would crash obscurely."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,8 @@ from typing import Any
 from torch import nn
 
 from ditto.data.examples import examples_in_batch
-from ditto.models.structure import as_ids, configured, end_ids, is_seq2seq
+from ditto.errors import DittoError
+from ditto.models.structure import as_ids, base_of, configured, end_ids, is_seq2seq
 from ditto.text.loops import find_loop
 
 logger = logging.getLogger(__name__)
@@ -22,6 +23,16 @@ def check_end_tokens(model: nn.Module, tokenizer: Any) -> None:
             "The tokenizer's EOS is %s (%r), but the model stops at %s. A model that learns one and waits for the "
             "other never ends its text. Add the tokenizer's to model.generation_config.eos_token_id.",
             *(tokenizer.eos_token_id, tokenizer.eos_token, sorted(ends)),
+        )
+
+
+def check_token_ids(model: nn.Module, batches: Sequence[Mapping[str, Any]]) -> None:
+    """A tokenizer may have more tokens than the model, as Gemma's does, so long as none of those is used."""
+    size = base_of(model).config.get_text_config().vocab_size
+    if (highest := max(int(batch["input_ids"].max()) for batch in batches)) >= size:
+        raise DittoError(
+            f"The data has the token {highest}, and the model only {size} embeddings. "
+            "After adding tokens, call model.resize_token_embeddings(len(tokenizer))."
         )
 
 

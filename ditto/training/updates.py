@@ -23,10 +23,10 @@ from ditto.models.structure import base_of, pad_id
 from ditto.recipe.build import build_recipe
 from ditto.recipe.config import DittoConfig
 from ditto.recipe.running_means import RunningMeans
-from ditto.recipe.stream import Memory, Stream, Update, needs_reference
+from ditto.recipe.stream import Memory, Stream, Update, has_penalised, needs_reference
 from ditto.recipe.stream_loss import StreamLoss
 from ditto.recipe.terms.cross_entropy import CrossEntropy
-from ditto.training import preflight
+from ditto.training import engines, preflight
 from ditto.training.planner import Planner, rows_of
 from ditto.training.saved_state import load_state, save_state
 from ditto.training.tokenizer import find_tokenizer, require_tokenizer
@@ -62,9 +62,7 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
             raise DittoError(f"ditto_config must be a DittoConfig, not {type(ditto_config).__name__}.")
         self.ditto_config = ditto_config or DittoConfig()
         super().__init__(*args, **kwargs)
-        parallelism = getattr(self.accelerator, "parallelism_config", None)
-        if parallelism and parallelism.non_data_parallel_size > 1:
-            raise DittoError("Tensor, context and sequence parallelism are not supported. Use DDP, ZeRO or FSDP2.")
+        engines.check_placement(self.model, self.accelerator)
         look_up = require_tokenizer if self.ditto_config.penalises else find_tokenizer
         self._ditto_tokenizer = look_up(self.model, self.processing_class, self.data_collator)
         if self._ditto_tokenizer is not None:
@@ -75,6 +73,11 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
         self._planned_run: TrainerState | None = None
         # Taken now, since resuming loads later weights into the model.
         self._adopt(self.model)
+
+    def create_accelerator_and_postprocess(self) -> None:
+        if not getattr(self.model, "hf_device_map", None):
+            engines.avoid_data_parallel(self.args)
+        super().create_accelerator_and_postprocess()
 
     def build_recipe(self, config: DittoConfig) -> list[Stream]:
         """A subclass can try out other streams here."""
@@ -91,7 +94,13 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
                 self._recipe = recipe
                 if self.ditto_reference is None:
                     self._adopt(self.model)
-        return super().train(resume_from_checkpoint, *args, **kwargs)
+        output = super().train(resume_from_checkpoint, *args, **kwargs)
+        if self.ditto_config.penalises and not has_penalised(self._recipe, self.state.log_history) and not folder:
+            logger.warning(
+                "Nothing was penalised, since no row of this run was stuck in a repeat. If the model does loop, give "
+                "prompts on which it does, or let it write longer answers (answer_tokens)."
+            )
+        return output
 
     def call_model_init(self, trial: Any = None) -> nn.Module:
         model: nn.Module = super().call_model_init(trial)
@@ -111,6 +120,7 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
         if missing := {"input_ids", "labels"} - batches[0].keys():
             raise DittoError(f"The batches have no {' or '.join(sorted(missing))}. Use a collator that makes them.")
         if self._planned_run is not self.state:
+            preflight.check_token_ids(self.model, batches)
             self._begin_run(batches)
         step, steps = self.state.global_step, self.state.max_steps
         update = self._planner.begin_update(batches, step, steps) if self._planner else None
@@ -169,6 +179,8 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
 
     def _begin_run(self, batches: list[Any]) -> None:
         self._planned_run = self.state
+        if len(self._recipe) > 1:
+            engines.check_checkpointing(self.model, self.accelerator)
         if self._ditto_tokenizer is not None and ranks.is_main():
             preflight.check_first_batches(self.model, self._ditto_tokenizer, batches)
         memory = Memory(queues={"logged": list(self.logged_loops)})

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from itertools import groupby
 from math import ceil
+from random import Random
 
 from ditto.data.examples import Prompt, Row
 from ditto.data.prompts import answer_prompt, mining_prompt
@@ -14,7 +15,9 @@ from ditto.recipe.stream import Update
 from ditto.seeding import rng_for
 from ditto.storage import Json
 
-_STUCK_SHARE = 0.6
+_STUCK_SHARE = 0.45
+_MADE_UP_SHARE = 0.125
+_LONGEST_PHRASE, _LATEST_PHRASE, _PHRASE_LOOP_TOKENS = 8, 96, 96
 _PREFIXES = (8, 16, 32, 48)
 
 
@@ -66,6 +69,10 @@ class LongAnswers:
         healthy = [row for row in rows if not is_stuck(row)]
         replayed = rng.sample(earlier, min(max(int(_STUCK_SHARE * len(rows)) - len(stuck), 0), len(earlier)))
         rows = stuck + replayed + healthy[len(replayed) :]
+        if stuck or earlier:
+            made_up = int(_MADE_UP_SHARE * len(rows))
+            rng.shuffle(rows)
+            rows[:made_up] = [self._with_phrase_loop(row, update, rng) for row in rows[:made_up]]
 
         # Rows of like length share an update, which saves padding.
         rows.sort(key=lambda row: len(row.tokens))
@@ -89,6 +96,15 @@ class LongAnswers:
             marked_row(prompt, answer.tokens, end if answer.finish == "end" else None, update.vocabulary, self.reach)
             for prompt, answer in zip(prompts, answers, strict=True)
         ]
+
+    def _with_phrase_loop(self, row: Row, update: Update, rng: Random) -> Row:
+        """The answer's beginning, and then its last few tokens over and over. Mining finds too few such loops."""
+        answer = row.tokens[row.start :][: rng.randint(1, _LATEST_PHRASE)]
+        answer = [token for token in answer if token not in update.ends]
+        phrase = answer[-rng.randint(1, _LONGEST_PHRASE) :] + update.vocabulary.encode(rng.choice([",", ""]))
+        tokens = row.tokens[: row.start] + (answer + phrase * _PHRASE_LOOP_TOKENS)[: len(answer) + _PHRASE_LOOP_TOKENS]
+        limit = position_limit(base_of(update.model).config)
+        return self._marked_logged_row(Row(tokens[:limit], row.start, row.source), update)
 
     def _marked_logged_row(self, row: Row, update: Update) -> Row:
         prompt, answer = Prompt(row.tokens[: row.start], row.source), row.tokens[row.start :]

@@ -13,12 +13,14 @@ from ditto.text.words import UNSPACED, completes_earlier_ngram
 
 # These count tokens. An answer's staleness rises by one with each repeated token and falls with each new one.
 _LONG_REPEAT = 6
-_STALE_WHEN_STUCK = 40
-_STALE_FOR_FREE = 24
+_STALE_WHEN_STUCK = 56
+_STALE_FOR_FREE = 44
 _STALE_PER_PRESSURE = 24
-_STALEST_KEPT = 112
+_STALEST_KEPT = 136
 _TURNS_BEFORE_STUCK = 256
 _LONGEST_WAIT_FOR_A_BREAK = 24
+# A loop with no break has an exit at every token, and would drown out the others.
+_MOST_EXITS = 16
 
 _BREAK_BEFORE = regex.compile(r"[^\S\n]*\n")
 _SENTENCE_END = regex.compile(r"(?<![\d\s])\p{Sentence_Terminal}[\p{Pe}\p{Pf}\"']*$")
@@ -67,8 +69,10 @@ def marked_row(prompt: Prompt, answer: list[int], end: int | None, vocabulary: V
         may_turn = index >= stuck_at - _TURNS_BEFORE_STUCK and staleness[index + 1] > 0 and is_repeated[index]
         pressures.append(pressure * may_end)
         turns.append((reach + pressure) * (may_turn and not pressures[-1] and _starts_word(pieces, index)))
-    tokens = prompt.tokens + answer[:length]
-    stale = [float(value > 0) for value in staleness[:length]]
+        if sum(map(bool, pressures)) == _MOST_EXITS:
+            break
+    tokens = prompt.tokens + answer[: len(turns)]
+    stale = [float(value > 0) for value in staleness[: len(turns)]]
     marks = {"turn": before + turns, "pressure": before + pressures, "stale": before + stale}
     if any(exits := _reasoning_exits(tokens, vocabulary)):
         marks["exit"] = exits

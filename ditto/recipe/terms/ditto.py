@@ -23,6 +23,7 @@ class Ditto(LossTerm):
     variant: Variant
 
     name = "ditto"
+    is_penalty = True
     reads = ("repeat",)
     only_repeats = True
     statistic_keys = ("ditto_ratio", "ditto_pooled_ratio")

@@ -24,6 +24,7 @@ class Turn(LossTerm):
     """
 
     name = "turn"
+    is_penalty = True
     reads = ("topk", "times_followed", "exit")
 
     def __call__(self, tokens: TokenLogprobs) -> Tensor:
@@ -37,6 +38,7 @@ class Exit(LossTerm):
     """Where the mark "pressure" is set, rank the exit above every other token, by a margin that grows with it."""
 
     name = "exit"
+    is_penalty = True
     reads = ("topk", "exit")
 
     def __call__(self, tokens: TokenLogprobs) -> Tensor:

@@ -18,6 +18,7 @@ class Contrast(LossTerm):
     """log(1 + p/q) on a first repeat, with no gradient to q. It fades as p nears 1, which spares a quotation."""
 
     name = "contrast"
+    is_penalty = True
     reads = ("repeat", "topk")
     only_repeats = True
 
@@ -31,6 +32,7 @@ class Relapse(LossTerm):
     """log(1 + e·p/q) on a repeat of a repeat. The gradient reaches q, so it works in a loop that is certain."""
 
     name = "relapse"
+    is_penalty = True
     reads = ("repeat", "topk")
     only_repeats = True
 

@@ -32,6 +32,7 @@ class SequenceUnlikelihood(LossTerm):
     """The unlikelihood of each repeat."""
 
     name = "ul_seq"
+    is_penalty = True
     reads = ("repeat",)
     only_repeats = True
 
