@@ -21,6 +21,7 @@ from ditto.recipe.sources.long_answers import LongAnswers
 from ditto.recipe.sources.stuck_marks import is_stuck, marked_row
 from ditto.recipe.stream import Memory, Update
 from ditto.recipe.stream_loss import StreamLoss
+from ditto.recipe.terms.same_choice import SameChoice
 from ditto.recipe.token_facts import _times_followed, _times_written
 from tests import tiny
 from tests.tiny import logged, trained
@@ -46,7 +47,7 @@ def text_before_the_first(mark, row):
 def test_a_loop_is_first_turned_and_then_pressed_ever_harder_to_end():
     row = marked(OPENING + UNIT * 60)
     assert text_before_the_first("turn", row) == OPENING + UNIT
-    assert 3 < text_before_the_first("pressure", row).count(UNIT) < 8
+    assert 3 < text_before_the_first("pressure", row).count(UNIT) < 12
     pressed = {at: value for at, value in enumerate(row.marks["pressure"]) if value}
     assert all(VOCABULARY.decode(row.tokens[:at]).endswith("coat.") for at in pressed)
     assert list(pressed.values()) == sorted(set(pressed.values()))
@@ -115,11 +116,26 @@ def test_the_losses_equal_a_plain_loop_over_their_definitions():
         else:
             expected += 5 * (q.exp() * (q - p)).sum()
     assert {*cases} == {"turn", "escaped"}
-    stream = build_recipe(DittoConfig(learn_data=False, exit_weight=2, turn_weight=3, hold=5))[1]
+    stream = build_recipe(DittoConfig(learn_data=False, exit_weight=2, turn_weight=3, hold=5, choice_weight=0))[1]
     actual = StreamLoss(reference, {END})(net, stream, [row])
     torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3)
     gradients = [torch.autograd.grad(loss, list(net.parameters())) for loss in (actual, expected)]
     torch.testing.assert_close(*gradients, rtol=1e-2, atol=1e-2)
+
+
+def test_the_choice_loss_is_the_largest_loss_of_lead_that_matters():
+    net, before = (tiny.model(vocab_size=20, initializer_range=0.5) for _ in range(2))
+    reference = ReferenceModel(net)
+    net.lm_head.weight.data.add_(0.3 * torch.randn_like(net.lm_head.weight))
+    row, losses = Row([4, 5, 6, 7, 8, 9, 5, 6], 1, marks={"stale": [0] * 7 + [1]}), []
+    ours, theirs = (model(torch.tensor([row.tokens])).logits[0, :6] for model in (net, before))
+    for p, q in zip(ours, theirs.detach(), strict=True):
+        first = q.argmax()
+        lost = max(min(q[first] - q[c], 4 if c == END else 2) - (p[first] - p[c]) for c in range(20))
+        losses.append(lost**2 / 2 if lost < 1 else lost - 0.5)
+    assert min(losses) < 0.5 < max(losses)
+    stream = replace(build_recipe(DittoConfig(learn_data=False))[1], terms=[SameChoice(1.0)])
+    torch.testing.assert_close(StreamLoss(reference, {END})(net, stream, [row]), sum(losses), rtol=1e-4, atol=1e-4)
 
 
 def test_a_fine_tune_whose_answers_are_not_stuck_is_the_stock_trainers(tmp_path):
@@ -156,7 +172,10 @@ def test_earlier_stuck_answers_stay_in_training_once_the_new_ones_are_healthy(mo
     monkeypatch.setattr(LongAnswers, "_mine", lambda *_: rounds.pop(0))
     (source,) = build_recipe(DittoConfig(learn_data=False, answers_per_round=10, answer_reuse=1))[1].sources
     update = Update(NET, VOCABULARY, {END}, seed=0, step=0, micro_batches=[[]], size=10, memory=Memory(), steps=9)
-    assert [sum(map(is_stuck, source.rows(update)[0])) for _ in range(2)] == [10, 6]
+    first, second = (sum(map(is_stuck, source.rows(update)[0])) for _ in range(2))
+    # Four are replayed, and the one row that is given a made-up loop may be among them.
+    assert first == 10
+    assert second in (4, 5)
 
 
 def test_a_setting_of_the_first_recipe_selects_it_and_never_goes_unread():

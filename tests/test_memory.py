@@ -1,5 +1,6 @@
 """The count of memory, against what torch's allocator reports for a real run."""
 
+import gc
 from itertools import accumulate
 
 import pytest
@@ -17,6 +18,7 @@ LLAMA_8B = {"hidden_size": 4096, "intermediate_size": 14336, "num_key_value_head
 
 
 def allocated_peak(work):
+    gc.collect()  # or what an earlier run left would be freed inside this one, and lower its peak
     with torch.profiler.profile(profile_memory=True) as profile:
         work()
     events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
@@ -44,7 +46,6 @@ def test_an_8b_model_with_lora_and_rows_of_4096_tokens_fits(in_4bit, gigabytes):
         return add_lora(transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16), 16)
 
     count = count_memory(build, 1, 4096, checkpointing=True, in_4bit=in_4bit, copies_weights=True)
-    print(count, count.peak)
     assert count.weights == pytest.approx(5.9e9 if in_4bit else 16.2e9, rel=0.02)
     assert count.peak < gigabytes * 1e9
 

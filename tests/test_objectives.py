@@ -217,7 +217,7 @@ def test_the_ranking_losses_and_the_kl_look_at_the_references_top_128_and_the_re
     ranking = kl = displaced = best_was_cut = 0
     for row in PENALISED:
         for t in range(row.start, len(row.tokens)):
-            ours, theirs = logits_of(net, row.tokens)[t - 1], logits_of(before, row.tokens)[t - 1]
+            ours, theirs = (logits_of(model, row.tokens)[t - 1].log_softmax(0) for model in (net, before))
             repeat = row.tokens[row.previous[t]] if row.previous[t] >= 0 else None
             ids = top_128(theirs, including=row.tokens[t] if repeat is None else repeat)
             displaced += ids != top_128(theirs)

@@ -89,7 +89,7 @@ def _seconds(checkpoint: Checkpoint, config: RunConfig, examples: int, longest: 
         answer = _USED_SHARE * recipe.answer_tokens
         mined = cured * (answer + recipe.task_share * _TASK_ANSWER_TOKENS) / recipe.answer_reuse
         own_rows = _USUAL_PROMPT_TOKENS + answer + recipe.task_share * _TASK_ROW_TOKENS
-        row_tokens = cured * own_rows + recipe.learn_data * (longest - recipe.answer_tokens)
+        row_tokens = cured * own_rows + recipe.learn_data * max(longest - recipe.answer_tokens, _USUAL_PROMPT_TOKENS)
     else:
         mined = recipe.mix * recipe.mined_share * recipe.mined_tokens
         row_tokens = longest + mined + recipe.copy_share * recipe.copy_length

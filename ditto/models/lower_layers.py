@@ -26,6 +26,9 @@ class LowerLayers:
         base = base_of(model)
         if base.config.model_type not in _PLAIN_STACKS or ranks.world_size() > 1 or isinstance(model, nn.DataParallel):
             return cls([])
+        # Reentrant checkpointing gives no gradient to a layer whose input has none, as a kept output has not.
+        if base.is_gradient_checkpointing:
+            return cls([])
         stack = next(module for module in base.modules() if isinstance(module, nn.ModuleList))
         trained = {id(weight) for weight in model.parameters() if weight.requires_grad}
         trained_per_layer = [{id(weight) for weight in layer.parameters()} & trained for layer in stack]

@@ -46,8 +46,11 @@ def count_memory(
         build: makes the model, with its adapter and its frozen weights.
         copies_weights: a reference model keeps a copy of the trained weights.
     """
-    with FakeTensorMode(allow_non_fake_inputs=True):
+    with torch.device("meta"):
         model = build().train()
+    # On the meta device attention takes its quadratic form. Fake tensors get the kernels of a real one.
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        _make_fake(model)
         base = base_of(model)
         if checkpointing:
             base.gradient_checkpointing_enable({"use_reentrant": False})
@@ -70,6 +73,16 @@ def count_memory(
         head=chunk_rows(rows * tokens, len(head.weight)) * len(head.weight) * logit_bytes,
         cache_per_answer=2 * config.num_hidden_layers * _key_width(config) * tokens * value_bytes,
     )
+
+
+def _make_fake(model: nn.Module) -> None:
+    """Tied weights stay tied."""
+    fakes = {w: nn.Parameter(torch.empty(w.shape, dtype=w.dtype), w.requires_grad) for w in model.parameters()}
+    for module in model.modules():
+        for name, weight in list(module.named_parameters(recurse=False)):
+            setattr(module, name, fakes[weight])
+        for name, buffer in list(module.named_buffers(recurse=False)):
+            setattr(module, name, torch.empty(buffer.shape, dtype=buffer.dtype))
 
 
 def _activation_peak(model: nn.Module, tokens: torch.Tensor) -> int:
