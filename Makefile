@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo docs test lint test-install
+.PHONY: demo docs gpu-check test lint test-install
 
 demo: .venv/.core
 	$(BIN)/ditto train distilbert/distilgpt2 --out runs/demo --checks 0
@@ -12,6 +12,9 @@ docs: .venv/.core
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+gpu-check: .venv/.dev
+	$(BIN)/python -m benchmarks.gpu_check $(FLAGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -8,6 +8,8 @@ run:
   mle_steps: 20000
   freeze_embeddings: false
   dropout: true
+loading:
+  allow_pickle: true  # facebook/bart-large ships its weights as a pickle
 training:
   max_steps: 2000
   per_device_train_batch_size: 4

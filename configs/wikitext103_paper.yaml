@@ -9,6 +9,7 @@ run:
   decodings: [greedy, top-k, top-p]
   freeze_embeddings: false
   dropout: true
+  whole_row_perplexity: true
 training:
   max_steps: 10000
   per_device_train_batch_size: 3

@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 import pytest
 from hypothesis import settings

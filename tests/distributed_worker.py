@@ -53,6 +53,10 @@ def runs(folder, engine, processes):
         return trainer
 
     run("lopsided", DittoConfig.paper(), batch=2, data=LOPSIDED, max_steps=5, train_sampling_strategy="sequential")
+    cure = run("cure", DittoConfig(learn_data=False, answer_tokens=80, answers_per_round=4), max_steps=3)
+    assert tiny.logged(cure, "exit_loss")
+    with cure.ditto_reference() as reference:
+        assert hasattr(reference.lm_head.weight, "full_tensor") == (engine in ("zero3", "fsdp2"))
     saving = {"gradient_accumulation_steps": 2, "save_strategy": "steps", "save_steps": 2}
     # transformers cannot resume a model that was sharded as it loaded.
     saving["save_only_model"] = engine == "fsdp2"

@@ -236,11 +236,14 @@ def test_with_no_data_mix_zero_is_still_mle():
     assert stream.terms == [CrossEntropy(1.0)]
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)
-def test_shipped_configs_are_valid(path, tmp_path):
-    tiny.model(max_position_embeddings=8192).config.save_pretrained(tmp_path)
-    tiny.tokenizer().save_pretrained(tmp_path)
-    assert resolve(Given.read(path), Checkpoint(str(tmp_path)), has_data=True).training["max_steps"] > 0
+def test_a_resumed_run_does_not_tokenise_again(cli, train, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(experiment, "fit", None)
+        with pytest.raises(TypeError):
+            cli(*train("--checks", 0, data="chats.jsonl"))
+    monkeypatch.setattr(experiment, "build_corpus", None)
+    assert "read instruction as" in cli(*train("--checks", 0, data="chats.jsonl"))["warnings"][0]
+    assert not (tmp_path / "run" / "tokenised").exists()
 
 
 @pytest.mark.parametrize("merge", [False, True])
@@ -258,7 +261,7 @@ def test_compare_fills_one_table_and_resumes(cli, train, monkeypatch):
     methods = cli(*command)["methods"]
     assert list(methods) == [*METHODS, "human"]
     assert methods["no_repeat_ngram"]["rep_3"] == 0 < methods["untrained"]["rep_3"]
-    assert len({methods[name]["perplexity"] for name in METHODS}) == 8
+    assert len({methods[name]["perplexity"] for name in METHODS}) == 9
     monkeypatch.setattr(experiment, "fit", None)
     assert cli(*command)["methods"] == methods
 

@@ -17,11 +17,15 @@ from tests.distributed_worker import runs
 ROOT = Path(__file__).parents[1]
 
 
-def launch(*arguments):
+def launch(*arguments, accelerate_config=None):
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
-    command = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node", 2, "--master_port", port]
-    command += ["--master_addr", "127.0.0.1", "--local_addr", "127.0.0.1", "-m", *arguments]
+    launcher = ["torch.distributed.run", "--nproc_per_node", 2, "--master_port", port]
+    launcher += ["--master_addr", "127.0.0.1", "--local_addr", "127.0.0.1"]
+    if accelerate_config:
+        launcher = ["accelerate.commands.launch", "--config_file", accelerate_config, "--num_processes", 2]
+        launcher += ["--main_process_port", port, "--main_process_ip", "127.0.0.1"]
+    command = [sys.executable, "-m", *launcher, "-m", *arguments]
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # DeepSpeed looks there for ninja
     environment = {
         **os.environ,
@@ -55,6 +59,7 @@ def test_two_processes_reach_one_processs_weights_and_results(alone, engine):
     folder = alone.with_name(engine)
     launch("tests.distributed_worker", folder, engine)
     assert_same_model(folder / "lopsided", alone / "lopsided")
+    assert_same_model(folder / "cure", alone / "cure")
     assert_same_model(folder / "default", alone / "default")
     if engine != "fsdp2":
         assert_same_model(folder / "resumed", alone / "default")
@@ -65,21 +70,11 @@ def test_two_processes_reach_one_processs_weights_and_results(alone, engine):
     assert ours["losses"] == pytest.approx(theirs["losses"], abs=1e-4)
 
 
-@pytest.mark.parametrize("engine", [[], ["--deepspeed", "configs/deepspeed/zero3.json"]], ids=["ddp", "zero3"])
-def test_the_train_command_on_two_processes(cli, saved, tmp_path, engine):
-    command = [
-        "train",
-        saved / "gpt2",
-        "--data",
-        saved / "texts.txt",
-        "--config",
-        saved / "tiny.yaml",
-        "--adam_epsilon",
-        0.01,
-    ]
-    one = cli(*command, "--out", tmp_path / "one", "--per_device_train_batch_size", 4)
-    two = json.loads(
-        launch("ditto", *command, "--out", tmp_path / "two", "--per_device_train_batch_size", 2, "--json", *engine)
-    )
+@pytest.mark.parametrize("config", sorted((ROOT / "configs" / "accelerate").iterdir()), ids=lambda path: path.stem)
+def test_the_train_command_under_each_shipped_config(cli, saved, tmp_path, config):
+    command = ["train", saved / "gpt2", "--data", saved / "texts.txt", "--config", saved / "tiny.yaml"]
+    command += ["--adam_epsilon", 0.01, "--per_device_train_batch_size"]
+    one = cli(*command, 4, "--out", tmp_path / "one")
+    two = json.loads(launch("ditto", *command, 2, "--out", tmp_path / "two", "--json", accelerate_config=config))
     assert two["after"]["samples"] == one["after"]["samples"]
     assert_same_model(tmp_path / "two", tmp_path / "one")

@@ -6,6 +6,7 @@ import json
 import lzma
 import textwrap
 import zipfile
+from functools import partial
 
 import datasets
 import pyarrow.parquet
@@ -169,9 +170,24 @@ def test_an_empty_string_is_a_text_and_a_missing_one_shifts_no_reference(tmp_pat
 
 def test_a_hub_data_set(monkeypatch):
     splits = {name: datasets.Dataset.from_dict({"text": [f"{name}\n"]}) for name in ("train", "validation", "test")}
-    monkeypatch.setattr(datasets, "load_dataset", lambda *name: splits if name == ("some/data", "raw") else None)
+    monkeypatch.setattr(
+        datasets, "load_dataset", lambda *name, streaming: splits if name == ("some/data", "raw") else None
+    )
     source = Source("some/data", ReadOptions(subset="raw"), "causal")
     assert [(document.text, document.continued) for document in source.documents("test")] == [("test", True)]
+
+
+def test_a_streamed_data_set_fetches_only_the_split_that_is_read(monkeypatch, tmp_path):
+    (tmp_path / "test.jsonl").write_text('{"text": "Fine."}')
+    (tmp_path / "train.jsonl").write_text("damaged, which shows if it is read")
+    files = {split: str(tmp_path / f"{split}.jsonl") for split in ("test", "train")}
+    load = partial(datasets.load_dataset, "json", data_files=files, cache_dir=tmp_path / "cache")
+    monkeypatch.setattr(datasets, "load_dataset", lambda *_, streaming: load(streaming=streaming))
+    with pytest.raises(DittoError):
+        Source("some/data")
+    assert [document.text for document in Source("some/data", ReadOptions(streaming=True)).documents("test")] == [
+        "Fine."
+    ]
 
 
 @pytest.mark.parametrize(

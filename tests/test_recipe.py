@@ -13,7 +13,7 @@ from ditto.recipe.stream import log_keys
 from tests import tiny
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", sorted(PRESETS.keys() - {"ftpo"}))
 def test_a_preset_takes_no_setting_from_the_default(name):
     assert PRESETS[name].keys() == {spec.name for spec in fields(DittoConfig)} - {*LONG_SETTINGS}
     assert not DittoConfig.preset(name).mines_long_answers

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import struct
 import subprocess
 import sys
@@ -8,10 +9,12 @@ import sys
 import yaml
 from wandb.proto.wandb_internal_pb2 import Record
 
+from ditto.cli.main import main
 from ditto.report.page import write_page
 from ditto.report.terminal import visible
-from ditto.report.wandb_log import dashboard
+from ditto.report.wandb_log import CURVE, dashboard
 from ditto.text.loops import find_loop
+from tests import tiny
 
 _BLOCK, _HEADER = 32768, 7
 
@@ -67,7 +70,7 @@ def test_an_offline_wandb_run_holds_the_report_and_feeds_the_dashboard(saved, tm
     items = [item for record in wandb_records(log) for item in record.history.item]
     logged = {item.key or item.nested_key[0]: item.value_json for item in items}
     assert float(logged["after/rep_4"]) == json.loads(run.stdout)["after"]["rep_4"]
-    assert {"samples/side by side", "probe/TP mean probability"} <= logged.keys()
+    assert {"samples/side by side", "probe/TP mean probability", CURVE} <= logged.keys()
     assert list(log.parent.glob("files/media/images/**/*.png"))
     plotted = {
         key
@@ -78,5 +81,37 @@ def test_an_offline_wandb_run_holds_the_report_and_feeds_the_dashboard(saved, tm
     assert {
         key
         for key in plotted - logged.keys()
-        if not re.search("rouge|mauve|never_ends|repeated|tasks_kept|anchor|choice_loss|turn", key)
+        if not re.search("rouge|mauve|never_ends|repeated|per_word|tasks_kept|anchor|choice_loss|turn", key)
     } == set()
+
+
+def test_each_stage_is_a_wandb_run_of_one_group_with_our_settings(saved, tmp_path):
+    command = [sys.executable, "-m", "ditto", "compare", saved / "gpt2", "--data", saved / "texts.txt", "--out", "two"]
+    command += ["--config", saved / "tiny.yaml", "--methods", "mle", "paper", "--report_to", "wandb"]
+    subprocess.run(command, cwd=tmp_path, env={**os.environ, "WANDB_DIR": str(tmp_path)}, check=True)
+    logs = tmp_path.glob("wandb/offline-run-*/run-*.wandb")
+    runs = [next(record.run for record in wandb_records(log) if record.HasField("run")) for log in logs]
+    assert {run.run_group for run in runs} == {"two"}
+    recipes = {
+        run.display_name: json.loads(item.value_json)
+        for run in runs
+        for item in run.config.update
+        if item.key == "ditto"
+    }
+    assert {name: recipe["mix"] for name, recipe in recipes.items()} == {
+        "two/mle": 0,
+        "two/paper": 0.5,
+        "two/report": 1,
+    }
+
+
+def test_names_reach_the_terminal_and_the_model_card_as_text(saved, tmp_path, capsys):
+    column, model = "te\x1b[2Jxt", tmp_path / "[link](x) *bold*"
+    shutil.copytree(saved / "gpt2", model)
+    (tmp_path / "a.jsonl").write_text("\n".join(json.dumps({column: tiny.prose(seed)}) for seed in range(40)))
+    command = ["train", model, "--data", tmp_path / "a.jsonl", "--column", column, "--config", saved / "tiny.yaml"]
+    assert main([*map(str, command), "--checks", "0", "--out", str(tmp_path / "run")]) == 0
+    shown = "".join(capsys.readouterr())
+    assert "[2Jxt" in shown
+    assert "\x1b[2J" not in shown
+    assert r"# \[link\](x) \*bold\*," in (tmp_path / "run" / "model" / "README.md").read_text()

@@ -179,3 +179,21 @@ def test_other_mistakes_name_their_cause(mock, monkeypatch):
     assert "only token ids" in refusal(mock.url, [Prompt([5])])
     mock.models = ["small", "large"]
     assert "large, small" in refusal(mock.url)
+
+
+def curing(saved, folder, url):
+    command = ["train", saved / "chat", "--out", folder, "--endpoint", url, "--max_steps", 2, "--checks", 0]
+    command += ["--answer-tokens", 12, "--answers-per-round", 4, "--answer-reuse", 1, "--task-share", 0]
+    return [*command, "--prompts", 2, "--new-tokens", 8, "--task-count", 0, "--probe-sentences", 0]
+
+
+def test_a_real_server_writes_the_first_round_of_a_cure(cli, served, saved, tmp_path):
+    results = cli(*curing(saved, tmp_path, served.url), "--endpoint-model", served.model)
+    asked = (tmp_path / "mined" / "served.jsonl").read_text().splitlines()
+    trained_on = (tmp_path / "mined" / "model" / "update-0.jsonl").read_text().splitlines()
+    assert (len(asked), len(trained_on), results["training"]["history"][-1]["mined_answers"]) == (4, 4, 0)
+
+
+def test_a_server_with_another_tokenizer_is_refused(mistake, mock, saved, tmp_path):
+    mock.answer = lambda request: (200, {"choices": [], "usage": {"prompt_tokens": 1}})
+    assert "reads a prompt as 1 tokens" in mistake(*curing(saved, tmp_path, mock.url))

@@ -60,6 +60,8 @@ class Corpus:
         has_answers: something in `train` is learned.
         is_chat: the source holds conversations or prompts, for a causal model.
         logged_loops: the training split's looping answers, each after its prompt.
+        served_answers: a server's answers to some of the training prompts, each after its prompt.
+        whole_rows: the test split in rows as long as the training rows, if they were asked for.
         held_out: `validation` and `test` share nothing with `train`.
     """
 
@@ -71,6 +73,8 @@ class Corpus:
     is_chat: bool = False
     logged_loops: list[Row] = field(default_factory=list)
     held_out: bool = True
+    whole_rows: list[Example] = field(default_factory=list)
+    served_answers: list[Row] = field(default_factory=list)
 
 
 class EvaluationSet(NamedTuple):
@@ -141,16 +145,25 @@ class Encoder:
         return Example(target, [True] * len(target), source) if target else None
 
 
-def build_corpus(source: Source, encoder: Encoder, length: int, test_length: int, folder: Path) -> Corpus:
+def build_corpus(
+    source: Source,
+    encoder: Encoder,
+    length: int,
+    test_length: int,
+    folder: Path,
+    needed: int = 0,
+    whole_rows: bool = False,
+) -> Corpus:
     """Files or splits named for validation and test serve as such. What is missing is held out from the rest.
 
     A passage that is used for evaluation is never trained on, however often it occurs. Only where there are too
-    few prompts for that do they serve all three ends, with a warning.
+    few prompts for that do they serve all three ends, with a warning. `needed` is how many passages the evaluation
+    asks for, where that is more than are usually kept.
     """
     train_split = next(split for split in ("train", "validation", "test") if split in source.splits)
     named = [split for split in ("test", "validation") if split in source.splits and split != train_split]
     held: dict[str, list[Document]] = {
-        split: list(islice(passages(source.documents(split)), _MOST_HELD_OUT)) for split in named
+        split: list(islice(passages(source.documents(split)), max(needed, _MOST_HELD_OUT))) for split in named
     }
     if missing := [split for split in ("test", "validation") if split not in held]:
         taken = {_key(passage) for part in held.values() for passage in part}
@@ -182,13 +195,14 @@ def build_corpus(source: Source, encoder: Encoder, length: int, test_length: int
             "so the result says nothing about new ones."
         )
     has_answers, is_chat = bool(notes.counts["learned"]), bool(whole.counts["chats"])
-    return Corpus(train, validation, test, whole.is_human, has_answers, is_chat, notes.loops, held_out)
+    rows = list(encoder.examples(held["test"], length)) if whole_rows else []
+    return Corpus(train, validation, test, whole.is_human, has_answers, is_chat, notes.loops, held_out, rows)
 
 
-def evaluation_set(source: Source, encoder: Encoder, length: int) -> EvaluationSet:
+def evaluation_set(source: Source, encoder: Encoder, length: int, needed: int = 0) -> EvaluationSet:
     """For measuring without training: the test split if there is one, and otherwise the start of the source."""
     documents, notes = source.documents("test" if "test" in source.splits else None), EncodingNotes()
-    examples = _distinct(encoder.examples(islice(passages(documents), _MOST_HELD_OUT), length, notes))
+    examples = _distinct(encoder.examples(islice(passages(documents), max(needed, _MOST_HELD_OUT)), length, notes))
     _report(source, notes, len(examples))
     if not examples:
         raise DittoError(f"{source.name} holds no text to measure on.")

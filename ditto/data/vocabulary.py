@@ -49,6 +49,11 @@ class Vocabulary:
         """The text of `tokens`. They are decoded with the prompt's last, which keeps a space before the first word."""
         return self.decode(prompt[-1:] + tokens).removeprefix(self.decode(prompt[-1:]))
 
+    def as_typed(self, tokens: list[int]) -> str:
+        """The text that the tokenizer turns into `tokens`: with the template's marks, without those that it adds."""
+        has_opening = tokens[: len(self.opening)] == self.opening
+        return self.decode(tokens[len(self.opening) * has_opening :], keep_special=True)
+
     def pieces(self, tokens: Sequence[int]) -> list[str]:
         """Each token's text. A character made of several tokens is credited to the last of them."""
         pieces: list[str] = []

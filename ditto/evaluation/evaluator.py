@@ -30,7 +30,10 @@ _SENTENCE_SOURCES = 32
 
 @dataclass(frozen=True)
 class Evaluator:
-    """Measures any number of models on the same examples. `human` says that people wrote those."""
+    """Measures any number of models on the same examples. `human` says that people wrote those.
+
+    Perplexity is measured on `whole_rows`, if there are any.
+    """
 
     vocabulary: Vocabulary
     ends: Collection[int]
@@ -40,6 +43,7 @@ class Evaluator:
     seed: int = 0
     load_options: LoadOptions = field(default_factory=LoadOptions)
     split: Split = "test"
+    whole_rows: Sequence[Example] = ()
 
     def prompts(self) -> list[Prompt]:
         config = self.config
@@ -74,6 +78,7 @@ class Evaluator:
             vocabulary=self.vocabulary,
             load_options=self.load_options,
             examples=self.examples,
+            whole_rows=self.whole_rows,
             sentences=self.sentences() if self.human else [],
         )
         return run_checks(trial, [self.vocabulary.decode(prompt.source or prompt.tokens) for prompt in prompts])

@@ -56,6 +56,7 @@ class LocalTrial(Trial):
     Attributes:
         examples: the held-out data that the prompts were cut from.
         sentences: whole sentences of that data, if people wrote it.
+        whole_rows: that data in longer rows, which perplexity is then measured on.
     """
 
     model: nn.Module
@@ -64,6 +65,7 @@ class LocalTrial(Trial):
     load_options: LoadOptions
     examples: Sequence[Example]
     sentences: Sequence[str]
+    whole_rows: Sequence[Example] = ()
 
     @property
     def reference_texts(self) -> list[str]:

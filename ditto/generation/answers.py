@@ -1,7 +1,9 @@
 """Answers while they are being written: which token each takes next, and when it is finished."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from random import Random
 
 from torch import Tensor
@@ -11,6 +13,7 @@ from ditto.data.vocabulary import Vocabulary
 from ditto.generation.decoding import Decoding, forbid
 from ditto.generation.interface import Completion, Finish
 from ditto.text.certainty import loop_is_certain
+from ditto.text.loops import find_loop
 
 # Counted in written tokens, so that where an answer stops depends on neither its batch nor its drafts.
 _FIRST_LOOP_CHECK, _LOOP_CHECK_EVERY = 100, 25
@@ -29,6 +32,10 @@ class Answer:
     @property
     def length(self) -> int:
         return len(self.tokens) - len(self.prompt.tokens)
+
+    @property
+    def written(self) -> list[int]:
+        return self.tokens[len(self.prompt.tokens) :]
 
     def quantile(self, place: int) -> float:
         """The random number for the token at this place of the answer, however often it is asked for."""
@@ -71,11 +78,13 @@ class Writer:
             self.on_finish()
 
     def completion(self, answer: Answer) -> Completion:
-        written = answer.tokens[len(answer.prompt.tokens) :]
-        return Completion(
-            self.vocabulary.decode_after(answer.prompt.tokens, written), written, answer.finish or "length"
-        )
+        written, finish = answer.written, answer.finish or "length"
+        if self.decoding.cut_at_loop and (loop := find_loop("".join(pieces := self.vocabulary.pieces(written)))):
+            written, finish = written[: bisect_right(list(accumulate(map(len, pieces))), loop.onset)], "end"
+        return Completion(self.vocabulary.decode_after(answer.prompt.tokens, written), written, finish)
 
     def _is_stuck(self, answer: Answer) -> bool:
         is_due = answer.length >= _FIRST_LOOP_CHECK and answer.length % _LOOP_CHECK_EVERY == 0
-        return self.decoding.stop_at_loop and is_due and loop_is_certain(self.completion(answer).text)
+        if not (self.decoding.stop_at_loop and is_due):
+            return False
+        return loop_is_certain(self.vocabulary.decode_after(answer.prompt.tokens, answer.written))

@@ -36,6 +36,7 @@ class Decoding(Options):
     repetition_penalty: float = option(1.0, "Divide the logits of tokens already seen by this; 1 is off.", low=0.01)
     dry: bool = option(False, "Apply the DRY penalty.")
     stop_at_loop: bool = option(False, "Stop an answer once it is certain to stay in its loop.")
+    cut_at_loop: bool = option(False, "End a text that loops after the loop's first copy, as a server could.")
     generation_batch_size: int = option(32, "Prompts per batch of generation.", low=1)
 
     def __post_init__(self) -> None:

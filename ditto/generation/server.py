@@ -25,7 +25,7 @@ _RETRIES = 5
 # A long answer may wait behind many others.
 _CONNECT_SECONDS, _ANSWER_SECONDS = 10, 3600
 _LONGEST_QUOTE = 300
-_LOCAL_SETTINGS = ("min_new_tokens", "no_repeat_ngram_size", "repetition_penalty", "dry", "stop_at_loop")
+_LOCAL_SETTINGS = ("min_new_tokens", "no_repeat_ngram_size", "repetition_penalty", "dry", "stop_at_loop", "cut_at_loop")
 _OWN_ENDINGS = ("stop", "eos", "tool_calls", "function_call")
 
 
@@ -86,6 +86,11 @@ class ServerGenerator:
             # After a failure nothing new is sent, and the open requests still reach the journal.
             pool.shutdown(cancel_futures=True)
         return [future.result() for future in pending]
+
+    def count_tokens(self, text: str) -> int:
+        """By the server's tokenizer, with any marks that it adds."""
+        with self._explaining_failures():
+            return int(self._client.completions.create(model=self.model, prompt=text, max_tokens=1).usage.prompt_tokens)
 
     def _answer(self, request: Json) -> Completion:
         # Two servers may give one name to different weights.

@@ -9,8 +9,8 @@ from ditto.errors import DittoError
 from ditto.io.formats import Record
 
 
-def hub_splits(name: str, subset: str | None) -> dict[str, Callable[[], Iterator[Record]]]:
-    """A reader for each split."""
+def hub_splits(name: str, subset: str | None, streaming: bool) -> dict[str, Callable[[], Iterator[Record]]]:
+    """A reader for each split. With `streaming`, only what is read is fetched."""
     path = Path(name)
     looks_like_hub_name = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) and not path.suffix[1:].isalpha()
     if not looks_like_hub_name or (path.parent.name and path.parent.exists()):
@@ -18,7 +18,7 @@ def hub_splits(name: str, subset: str | None) -> dict[str, Callable[[], Iterator
     import datasets  # slow to import, and local files do not need it
 
     try:
-        splits = datasets.load_dataset(name, subset)
+        splits = datasets.load_dataset(name, subset, streaming=streaming)
     except Exception as error:  # the hub's client raises many unrelated types
         # datasets tells of a gate in words only.
         if re.search(r"\bgated (dataset|repo)", str(error)):

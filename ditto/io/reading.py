@@ -43,6 +43,7 @@ class ReadOptions(Options):
         "prompts: each line is a prompt to answer.",
     )
     subset: str | None = option(None, "The configuration of a hub data set, such as wikitext-103-raw-v1.")
+    streaming: bool = option(False, "Fetch only the rows of a hub data set that are read, and download no split whole.")
 
 
 class _Part(NamedTuple):
@@ -68,7 +69,8 @@ class Source:
         path = Path(name).expanduser()
         self.files = data_files(path) if name and path.exists() else []
         self._parts = [self._file_part(file, _split_of(file.relative_to(path))) for file in self.files] or [
-            _Part(_split_of(Path(split)), records) for split, records in hub_splits(name, self.options.subset).items()
+            _Part(_split_of(Path(split)), records)
+            for split, records in hub_splits(name, self.options.subset, self.options.streaming).items()
         ]
         if purpose == "seq2seq":
             self._keep_parts_with_pairs()

@@ -25,7 +25,8 @@ def training_arguments(values: Json, folder: Path, checks: int) -> TrainingArgum
         }
         schedule |= {"metric_for_best_model": "ditto_score", "greater_is_better": False}
     try:
-        arguments = TrainingArguments(output_dir=str(folder), **{**schedule, **values})
+        # The run uploads its finished model itself.
+        arguments = TrainingArguments(output_dir=str(folder), **{**schedule, **values, "push_to_hub": False})
     except (ValueError, TypeError, ImportError) as error:
         raise DittoError(f"The training arguments are not valid: {error}") from error
     # Set afterwards, which spares the rule that saving and validating share an interval: `fit` saves at both.

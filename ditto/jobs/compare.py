@@ -15,8 +15,9 @@ DECODING_FIXES: dict[str, Json] = {
     "no_repeat_ngram": {"no_repeat_ngram_size": 3},
     "repetition_penalty": {"repetition_penalty": 1.2},
     "dry": {"dry": True},
+    "cut_at_loop": {"cut_at_loop": True},
 }
-METHODS = (*DECODING_FIXES, "mle", "ul_token", "ul_token_seq", "scalegrad", "paper", "v0.1", "default")
+METHODS = (*DECODING_FIXES, "mle", "ul_token", "ul_token_seq", "scalegrad", "ftpo", "paper", "v0.1", "default")
 
 
 def compare(experiment: Experiment, methods: Sequence[str] = METHODS) -> Json:
@@ -42,6 +43,8 @@ def compare(experiment: Experiment, methods: Sequence[str] = METHODS) -> Json:
 def _recipe_of(method: str, ours: DittoConfig) -> DittoConfig:
     if method == "default":
         return ours
+    if method == "ftpo":
+        return DittoConfig.preset(method, answer_tokens=ours.answer_tokens, answers_per_round=ours.answers_per_round)
     # UL-seq generates in batches as large as v0.1's, which keeps its time comparable.
     preset = replace(DittoConfig.preset(method), mine_every=ours.mine_every)
     return preset if ours.learn_data else preset.without_data()

@@ -1,9 +1,11 @@
 """What a run would read, and the time and memory that it would take. Nothing is trained or written."""
 
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import asdict
 from math import ceil
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -32,7 +34,8 @@ _PASSES_PER_UPDATE = 3.5
 
 
 def dry_run(experiment: Experiment) -> Json:
-    with experiment.read() as corpus:
+    with tempfile.TemporaryDirectory(prefix="ditto-") as scratch:
+        corpus = experiment.read(Path(scratch))
         config, original = experiment.config, experiment.original
         longest = min(_longest_row(corpus, config), position_limit(original.config))
         memory = training_memory(original, config, longest)

@@ -14,7 +14,8 @@ import datasets
 
 from ditto import ranks, storage
 from ditto.data.corpus import Corpus, NoPromptsError, build_corpus, write_dataset
-from ditto.data.examples import Example
+from ditto.data.examples import Example, Row
+from ditto.data.stored_corpus import is_saved, load_corpus, save_corpus
 from ditto.errors import DittoError, require_extra
 from ditto.evaluation.evaluator import Evaluator
 from ditto.generation.own_text import own_requests, sample_own_text
@@ -25,6 +26,9 @@ from ditto.jobs.fitting import MakeTrainer, fit, usual_trainer
 from ditto.jobs.folder import check_folder, claimed, provenance, stored_config
 from ditto.jobs.given import Given
 from ditto.jobs.measuring import check_evaluation, encoder_for, measure, source_for
+from ditto.jobs.publishing import Destination
+from ditto.jobs.run_config import RunConfig
+from ditto.jobs.served_mining import check_endpoint, served_answers
 from ditto.messages import collected_warnings
 from ditto.models.loading import Checkpoint
 from ditto.recipe.config import DittoConfig
@@ -32,6 +36,8 @@ from ditto.report.page import write_page
 from ditto.storage import Json
 
 logger = logging.getLogger(__name__)
+
+_TOKENISED = "tokenised"
 
 
 class Experiment:
@@ -44,6 +50,7 @@ class Experiment:
         self.original = original = Checkpoint(model, resolve_loading(given.sections["loading"], self._edition))
         config = resolve(given, original, bool(data), self._edition)
         check_evaluation(config.evaluation, config.loading)
+        check_endpoint(config, original)
         with collected_warnings(self.warnings):
             self._source = source_for(original, data, config.data) if data else None
         if self._source is None and original.seq2seq:
@@ -62,32 +69,50 @@ class Experiment:
             "defaults": self._edition,
         }
         check_folder(self.folder, {"job": self._job})
+        self._destination = Destination.of(config.training)
         # This loads the weights, so it comes after the quick checks, and is their check too.
         rate = default_learning_rate(original, config.run.lora)
         self.config = replace(config, training={"learning_rate": rate, **config.training})
 
     @contextmanager
     def opened(self) -> Iterator["Experiment"]:
-        with self.read() as corpus, claimed(self.folder, self._record):
-            self.corpus = corpus or self._own_corpus(self._scratch)
-            yield self
-
-    @contextmanager
-    def read(self) -> Iterator[Corpus | None]:
-        """The data, if there is any. That settles the recipe."""
-        with tempfile.TemporaryDirectory(prefix="ditto-") as scratch, collected_warnings(self.warnings):
-            self._scratch = Path(scratch)
+        """The data is tokenised once: by the first rank, and not again on a resume."""
+        stored = self.folder / _TOKENISED
+        with tempfile.TemporaryDirectory(prefix="ditto-") as scratch:
             # Faults of the data show before the folder is touched.
-            corpus = self._read_corpus(self._source, self._scratch) if self._source else None
-            if self._source and not (corpus and corpus.has_answers):
-                self.config = replace(self.config, ditto=resolve_recipe(self._given, False, self._edition))
-            if corpus and not corpus.has_answers and not mines_its_own_rows(self.config.ditto):
-                raise DittoError(
-                    "The data holds prompts with no answers to learn, and this recipe mines none. Give data with "
-                    "answers, or use the default recipe."
-                )
-            check_folder(self.folder, self._record)
-            yield corpus
+            is_reader = ranks.is_main() and not is_saved(stored)
+            corpus = self.read(Path(scratch)) if is_reader else self._stored_corpus() if ranks.is_main() else None
+            with claimed(self.folder, self._record):
+                if is_reader:
+                    save_corpus(corpus, self.warnings, stored)
+                ranks.barrier()
+                self.corpus = self._stored_corpus() or self._own_corpus(Path(scratch))
+                yield self
+
+    def read(self, scratch: Path) -> Corpus | None:
+        """The data, if there is any, with its training rows in `scratch`."""
+        with collected_warnings(self.warnings):
+            return self._settled(self._read_corpus(self._source, scratch) if self._source else None)
+
+    def _stored_corpus(self) -> Corpus | None:
+        corpus, warnings = load_corpus(self.folder / _TOKENISED)
+        for warning in warnings:
+            if ranks.is_main() and warning not in self.warnings:
+                logger.warning("%s", warning)
+                self.warnings.append(warning)
+        return self._settled(corpus)
+
+    def _settled(self, corpus: Corpus | None) -> Corpus | None:
+        """The recipe depends on whether the data has answers."""
+        if self._source and not (corpus and corpus.has_answers):
+            self.config = replace(self.config, ditto=resolve_recipe(self._given, False, self._edition))
+        if corpus and not corpus.has_answers and not mines_its_own_rows(self.config.ditto):
+            raise DittoError(
+                "The data holds prompts with no answers to learn, and this recipe mines none. Give data with "
+                "answers, or use the default recipe."
+            )
+        check_folder(self.folder, self._record)
+        return corpus
 
     @property
     def fields_read(self) -> str:
@@ -125,7 +150,9 @@ class Experiment:
                 "perplexity_rows": config.run.validation_prompts,
             }
             validator = replace(self._evaluator(self.corpus.validation, **quick), split="validation")
-            return fit(self._checkpoint(start), self.corpus, validator, config, args, self.folder / name, make_trainer)
+            self._begin_wandb_run(name, config)
+            corpus = replace(self.corpus, served_answers=self._served_answers(config))
+            return fit(self._checkpoint(start), corpus, validator, config, args, self.folder / name, make_trainer)
 
         record = self._stage(f"{name}.training", work)
         if not any((self.folder / name).glob("*.safetensors")):
@@ -134,7 +161,15 @@ class Experiment:
             )
         if ranks.is_main():
             shutil.rmtree(checkpoints, ignore_errors=True)
+        # The train command publishes its model later, with the card.
+        if self.kind != "train":
+            self.publish(name)
         return record
+
+    def publish(self, name: str) -> None:
+        """Upload the model in `folder / name`, if the run pushes to the hub."""
+        if ranks.is_main() and self._destination:
+            self._destination.upload(self.folder / name)
 
     def mle_stage(self, make_trainer: MakeTrainer) -> Path | None:
         """The folder of the model after `mle_steps` of MLE; None, which stands for the original, if that is 0."""
@@ -148,7 +183,7 @@ class Experiment:
 
     def measure(self, name: str, model: Path | None = None, baseline: Json | None = None, **evaluation: Any) -> Json:
         """Evaluate the original, or the model in a folder, on the test data. `baseline` is the original's result."""
-        evaluator = self._evaluator(self.corpus.test, **evaluation)
+        evaluator = replace(self._evaluator(self.corpus.test, **evaluation), whole_rows=self.corpus.whole_rows)
         return self._stage(
             f"{name}.evaluation", lambda: measure(self._checkpoint(model), evaluator, self.original, baseline)
         )
@@ -163,20 +198,47 @@ class Experiment:
             **content,
             "warnings": self.warnings,
         }
+        ranks.barrier()
         if ranks.is_main():
+            shutil.rmtree(self.folder / _TOKENISED, ignore_errors=True)
             storage.save(self.folder / "results.json", results)
             write_page(results, self.folder / "report.html")
             if "wandb" in self._arguments.report_to:
                 from ditto.report.wandb_log import log_report
 
+                if self.kind != "train":
+                    self._begin_wandb_run("report", self.config)
                 log_report(results)
         return results
 
+    def _begin_wandb_run(self, stage: str, config: RunConfig) -> None:
+        if ranks.is_main() and "wandb" in self._arguments.report_to:
+            from ditto.report.wandb_log import begin_run
+
+            group = config.training.get("run_name") or self.folder.resolve().name
+            begin_run(group, group if self.kind == "train" else f"{group}/{stage}", config.as_json())
+
+    def _served_answers(self, config: RunConfig) -> list[Row]:
+        if not (config.run.endpoint and config.ditto.mines_long_answers and config.ditto.method == "ditto"):
+            return []
+        journal, seed = self.folder / "mined" / "served.jsonl", self._arguments.seed
+        return ranks.gather(
+            served_answers(config, self.original, self.corpus, journal, seed) if ranks.is_main() else []
+        )[0]
+
     def _read_corpus(self, source: Source, scratch: Path) -> Corpus | None:
-        data = self.config.data
+        data, evaluation = self.config.data, self.config.evaluation
         encoder = encoder_for(self.original, data)
         try:
-            corpus = build_corpus(source, encoder, data.max_length, self.config.evaluation.row_length, scratch)
+            corpus = build_corpus(
+                source,
+                encoder,
+                data.max_length,
+                evaluation.row_length,
+                scratch,
+                evaluation.prompts,
+                self.config.run.whole_row_perplexity,
+            )
         except NoPromptsError as error:
             logger.warning("%s Going on as with no data.", error)
             return None

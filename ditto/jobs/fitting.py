@@ -73,10 +73,8 @@ def fit(
     eval_dataset = datasets.Dataset.from_list(list(map(as_columns, corpus.validation[:2])))
     model = prepared(start.load_for_training(config.run.lora), start, config)
     trainer = make_trainer(Stage(model, start.tokenizer, args, corpus.train, eval_dataset, config.ditto))
-    trainer.logged_loops, trainer.mined_folder = (
-        corpus.logged_loops,
-        target.parent / "mined" / target.name,
-    )
+    trainer.logged_loops, trainer.served_answers = corpus.logged_loops, corpus.served_answers
+    trainer.mined_folder = target.parent / "mined" / target.name
     trainer.remove_callback(PrinterCallback)
     if trainer.pop_callback(ProgressCallback):
         trainer.add_callback(QuietProgress)

@@ -27,7 +27,16 @@ logger = logging.getLogger(__name__)
 CONFIG_NAME = "config.yaml"
 _LOCK_NAME = ".lock"
 # These change how a run is watched and saved, and not what it computes.
-_MAY_CHANGE = {"report_to", "run_name", "disable_tqdm", "log_level", "logging_steps", "save_steps", "save_total_limit"}
+_MAY_CHANGE = {
+    "report_to",
+    "run_name",
+    "disable_tqdm",
+    "log_level",
+    "logging_steps",
+    "save_steps",
+    "save_total_limit",
+    "endpoint",
+}
 
 
 def stored_config(folder: Path) -> Json:

@@ -57,7 +57,7 @@ def evaluator_for(
     human = False
     if data:
         source, encoder = source_for(checkpoint, data, reading), encoder_for(checkpoint, reading)
-        examples, human, _ = evaluation_set(source, encoder, config.row_length)
+        examples, human, _ = evaluation_set(source, encoder, config.row_length, config.prompts)
     elif checkpoint.is_chat and not plain_text:
         examples = own_requests(checkpoint.vocabulary, config.prompts, seed)
     else:

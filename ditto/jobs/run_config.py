@@ -29,6 +29,11 @@ class RunOptions(Options):
     checks: int = option(2, "Validations during training; the best harmless one is kept. 0 keeps the last.", low=0)
     validation_prompts: int = option(24, "Prompts in each of those validations.", low=1)
     validation_tasks: int = option(42, "The most built-in tasks in each of them.", low=0)
+    endpoint: str | None = option(None, "A server with the same model, which writes the first round of mined answers.")
+    endpoint_model: str | None = option(None, "The model's name there, if the server has several.")
+    whole_row_perplexity: bool = option(
+        False, "Measure plain text's perplexity on rows of max_length, and per word too."
+    )
     neurons: bool = option(False, "Follow the repetition neurons through training.")
     mle_steps: int = option(0, "In the recipes, the updates of the MLE stage that comes first.", low=0)
     decodings: tuple[Strategy, ...] = option(("greedy",), "In the recipes, the decodings to evaluate.")

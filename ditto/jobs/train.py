@@ -25,6 +25,7 @@ def train(experiment: Experiment) -> Json:
     results = experiment.finish(content)
     if ranks.is_main():
         write_model_card(results, model)
+    experiment.publish(model.name)
     return results
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ditto import ranks
 from ditto.models.head import forward_replaced
-from ditto.models.structure import base_of
+from ditto.models.structure import base_of, is_checkpointing
 
 # In these, all that a layer hands to the later ones is its hidden states. Others share keys or router logits.
 _PLAIN_STACKS = frozenset({"llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "phi", "phi3", "gpt2", "gpt_neox"})
@@ -27,7 +27,7 @@ class LowerLayers:
         if base.config.model_type not in _PLAIN_STACKS or ranks.world_size() > 1 or isinstance(model, nn.DataParallel):
             return cls([])
         # Reentrant checkpointing gives no gradient to a layer whose input has none, as a kept output has not.
-        if base.is_gradient_checkpointing:
+        if is_checkpointing(base):
             return cls([])
         stack = next(module for module in base.modules() if isinstance(module, nn.ModuleList))
         trained = {id(weight) for weight in model.parameters() if weight.requires_grad}

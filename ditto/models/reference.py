@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ditto import ranks
 from ditto.errors import DittoError
 from ditto.models.layers import fuse_activations
 from ditto.models.structure import device_of, unwrap
@@ -20,7 +21,7 @@ class ReferenceModel:
     """The model as it is when this is made. Call it for a `with` block in which that model can be run.
 
     With an adapter it is the same module, with the adapter's first weights swapped in, or with the adapter off if it
-    began as a no-op. Otherwise it is a second module with a copy of the trained weights.
+    began as a no-op. Otherwise it is a second module with a copy of the trained weights, sharded if the model is.
 
     Args:
         autocast: the mixed precision of the trained model, which the second module would lack.
@@ -45,8 +46,12 @@ class ReferenceModel:
 
     @contextmanager
     def _second_module(self, module: nn.Module) -> Iterator[nn.Module]:
+        if not any(map(_is_sharded, self._model.parameters())):
+            module.to(device_of(self._model))
+        elif not any(map(_is_sharded, module.parameters())):
+            _shard(module, device_of(self._model))
         with self._autocast():
-            yield module.to(device_of(self._model))
+            yield module
 
     @contextmanager
     def _adapter_off(self) -> Iterator[nn.Module]:
@@ -91,6 +96,17 @@ def _is_sharded(parameter: Any) -> bool:
     return hasattr(parameter, "ds_id") or hasattr(parameter, "full_tensor")
 
 
+def _shard(model: Any, device: torch.device) -> None:
+    """Spread a frozen model over all ranks, layer by layer. FSDP can do so beside any engine."""
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    mesh = init_device_mesh(device.type, (ranks.world_size(),))
+    layers = [module for module in model.modules() if type(module).__name__ in (model._no_split_modules or ())]
+    for module in (*layers, model):
+        fully_shard(module, mesh=mesh, reshard_after_forward=True)
+
+
 def _frozen_copy(model: Any) -> nn.Module:
     """Built anew, since a deep copy would take along hooks, shards and a `forward` patched by another library."""
     with torch.device("meta"):
@@ -98,7 +114,9 @@ def _frozen_copy(model: Any) -> nn.Module:
     copies: dict[int, nn.Parameter] = {}
     for name, parameter in model.named_parameters(remove_duplicate=False):
         if id(parameter) not in copies:
-            copies[id(parameter)] = nn.Parameter(_whole(parameter), requires_grad=False)
+            # A sharded model would not fit the device whole.
+            whole = _whole(parameter).cpu() if _is_sharded(parameter) else _whole(parameter)
+            copies[id(parameter)] = nn.Parameter(whole, requires_grad=False)
         _assign(twin, name, copies[id(parameter)])
     for name, buffer in model.named_buffers(remove_duplicate=False):
         _assign(twin, name, buffer.clone())

@@ -83,3 +83,8 @@ def evaluating(model: nn.Module) -> Iterator[None]:
         for module, training in modes:
             if module.training != training:
                 module.train(training)
+
+
+def is_checkpointing(model: nn.Module) -> bool:
+    """Whether activations are computed again in the backward pass."""
+    return any(getattr(module, "gradient_checkpointing", False) for module in model.modules())

@@ -99,7 +99,7 @@ def find_texts(
             bar.update(len(found.looping) - bar.n)
     if len(found.looping) < wanted and ranks.is_main():
         logger.warning(
-            "Found %d of %d looping texts in the budget of %d. Raise --max-candidates, or give prompts with --data.",
+            "Found %d of %d looping texts in the budget of %d. Raise max_candidates, or give prompts.",
             *(len(found.looping), wanted, found.candidates),
         )
     return found

@@ -5,6 +5,7 @@ from typing import Literal
 
 from ditto.recipe.config import DittoConfig
 from ditto.recipe.sources.long_answers import LongAnswers
+from ditto.recipe.sources.loop_onsets import LoopOnsets
 from ditto.recipe.sources.mined_repeats import MinedRepeats
 from ditto.recipe.sources.pseudo_repetition import PseudoRepetition
 from ditto.recipe.sources.right_repeats import RightRepeats
@@ -15,6 +16,7 @@ from ditto.recipe.terms.averse_kl import AverseKL
 from ditto.recipe.terms.cross_entropy import CopyCrossEntropy, CrossEntropy
 from ditto.recipe.terms.ditto import Ditto
 from ditto.recipe.terms.escape import Exit, Hold, Turn
+from ditto.recipe.terms.ftpo import FinalTokenPreference
 from ditto.recipe.terms.kl import KL
 from ditto.recipe.terms.ranking import Contrast, Relapse
 from ditto.recipe.terms.same_choice import SameChoice
@@ -30,6 +32,11 @@ def build_recipe(config: DittoConfig) -> list[Stream]:
     recipe = [Stream([], [_data_term(config)], updates=with_the_data)]
     if not config.penalises:
         return recipe
+    if config.method == "ftpo":
+        onsets = LoopOnsets(
+            config.answer_tokens, config.answers_per_round, config.answer_reuse, config.mining_batch_size
+        )
+        return [*recipe, Stream([onsets], [FinalTokenPreference(1.0)], updates="penalty")]
     if config.mines_long_answers:
         return [*recipe, *_cure_streams(config)]
     if config.copy_share:
@@ -44,6 +51,7 @@ def _data_term(config: DittoConfig) -> LossTerm:
     weight = config.data_weight
     by_method = {
         "ditto": CrossEntropy(weight),
+        "ftpo": CrossEntropy(weight),
         "ul_token": TokenUnlikelihood(weight, config.ul_alpha),
         "ul_token_seq": TokenUnlikelihood(weight, config.ul_alpha),
         "scalegrad": ScaleGrad(weight, config.scalegrad_gamma),

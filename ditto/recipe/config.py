@@ -75,16 +75,18 @@ class DittoConfig(Options):
         4.5, "On pseudo and mined rows, the reference's logit of a token written c times loses this times √c.", low=0
     )
 
-    method: Literal["ditto", "ul_token", "ul_token_seq", "scalegrad"] = option("ditto", "The loss: ours or a rival's.")
+    method: Literal["ditto", "ul_token", "ul_token_seq", "scalegrad", "ftpo"] = option(
+        "ditto", "The loss: ours or a rival's."
+    )
     ul_alpha: float = option(1.0, "Weight of token-level unlikelihood.", low=0)
     scalegrad_gamma: float = option(0.2, "ScaleGrad's γ.", low=1e-6, high=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if unread := self.changed(SHORT_SETTINGS if self.mines_long_answers else LONG_SETTINGS):
+        if unread := self.changed(self._unread_settings):
             raise DittoError(
-                f"{unread[0]} would have no effect. The settings from answer_tokens to task_weight are for the "
-                "default's long mining, and those from decay on are for short mining and the presets. Use one kind."
+                f"{unread[0]} would have no effect in this recipe. The settings from answer_tokens to task_weight are "
+                "for the default's long mining, and those from decay on for short mining. Use one kind."
             )
         if not self.units or not self.mined_prefix:
             raise DittoError("units and mined_prefix need an entry each. To switch rows off, set their share to 0.")
@@ -100,7 +102,7 @@ class DittoConfig(Options):
 
     @classmethod
     def preset(cls, name: str, **changes: Any) -> "DittoConfig":
-        """One of default, v0.1, paper, mle, ul_token, ul_token_seq and scalegrad. Only the default ever changes."""
+        """default, v0.1, paper, mle, ul_token, ul_token_seq, scalegrad or ftpo. Only the default ever changes."""
         presets = {"default": {}, **PRESETS}
         if name not in presets:
             raise DittoError(f"Unknown preset {name!r}. {suggest(name, presets)}")
@@ -122,12 +124,19 @@ class DittoConfig(Options):
     @property
     def mines_long_answers(self) -> bool:
         """A program that tunes v0.1's recipe gets that recipe, in which its settings mean what they always did."""
-        return self.mining == "long" or (self.mining == "auto" and not self.changed(SHORT_SETTINGS))
+        is_long = self.mining == "long" or (self.mining == "auto" and not self.changed(SHORT_SETTINGS))
+        return is_long or self.method == "ftpo"
+
+    @property
+    def _unread_settings(self) -> list[str]:
+        if self.method == "ftpo":
+            return [name for name in (*LONG_SETTINGS, *SHORT_SETTINGS) if name not in PRESETS["ftpo"]]
+        return SHORT_SETTINGS if self.mines_long_answers else LONG_SETTINGS
 
     @property
     def penalises(self) -> bool:
         """Whether any update trains on rows of ditto's own. The token-level rivals have none."""
-        return self.mix > 0 and self.method in ("ditto", "ul_token_seq")
+        return self.mix > 0 and self.method in ("ditto", "ul_token_seq", "ftpo")
 
     @property
     def needs_original(self) -> bool:

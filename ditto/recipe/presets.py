@@ -1,4 +1,4 @@
-"""The named recipes. Each spells out every setting and reads no default, so a new default changes none of them."""
+"""The named recipes. Each spells out every setting that it reads, so a new default changes none of them."""
 
 from typing import Any
 
@@ -74,4 +74,16 @@ _PARTS: dict[str, dict[str, Any]] = {
     "scalegrad": {"method": "scalegrad"},
 }
 
-PRESETS = {name: _NO_PARTS | _SHAPE_OF_PARTS | parts for name, parts in _PARTS.items()}
+_FTPO: dict[str, Any] = {
+    "mining": "long",
+    "method": "ftpo",
+    "mix": 1.0,
+    "learn_data": False,
+    "data_weight": 1.0,
+    "answer_tokens": 512,
+    "answers_per_round": 64,
+    "answer_reuse": 1,
+    "mining_batch_size": 64,
+}
+
+PRESETS = {name: _NO_PARTS | _SHAPE_OF_PARTS | parts for name, parts in _PARTS.items()} | {"ftpo": _FTPO}

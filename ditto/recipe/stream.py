@@ -44,7 +44,7 @@ class Update:
         size: the number of examples on all ranks.
         steps: the length of the run, in updates.
         look_ahead: (first, count) -> those examples of an endless shuffle of the training set, the same on every rank.
-        keep: writes records to a file, for a person to read.
+        keep: writes records to a file of that name, for a person to read.
     """
 
     model: nn.Module
@@ -57,7 +57,7 @@ class Update:
     memory: Memory
     steps: int = 1
     look_ahead: Callable[[int, int], list[Example]] = lambda first, count: []
-    keep: Callable[[list[Json]], None] = lambda records: None
+    keep: Callable[[str, list[Json]], None] = lambda name, records: None
 
     def deal(self, items: Sequence[T]) -> list[list[T]]:
         """Of items that every rank has alike, this rank's share for each of its micro-batches."""

@@ -15,6 +15,15 @@ from ditto.report.figures import Figures, png
 from ditto.storage import Json
 
 STEP = "train/global_step"
+CURVE = "repetition/Texts that have looped"
+
+
+def begin_run(group: str, name: str, settings: Json) -> None:
+    """End the present run and begin another, since each stage counts its updates from 0."""
+    wandb = _wandb()
+    wandb.finish()
+    # The project is the one that the trainer would choose.
+    wandb.init(project=os.getenv("WANDB_PROJECT", "huggingface"), group=group, name=name, config=settings)
 
 
 def log_evaluation(result: Json, step: int) -> None:
@@ -62,6 +71,7 @@ def dashboard(entity: str, project: str) -> Any:
         workspaces.Section(name=name, panels=[panels.LinePlot(x=STEP, y=[key]) for key in keys], is_open=True)
         for name, keys in curves.items()
     ]
+    layout.append(workspaces.Section(name="loops by length", panels=[panels.MediaBrowser(media_keys=[CURVE])]))
     samples = [panels.WeavePanelSummaryTable(table_name=f"samples/{name}") for name in ("latest", "side by side")]
     layout.append(workspaces.Section(name="samples", panels=samples, is_open=True))
     return workspaces.Workspace(entity=entity, project=project, name="ditto", sections=layout)

@@ -7,7 +7,7 @@ from accelerate import DistributedType
 from torch import nn
 
 from ditto.errors import DittoError
-from ditto.models.structure import base_of
+from ditto.models.structure import base_of, is_checkpointing
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def check_checkpointing(model: nn.Module, accelerator: Any) -> None:
     is_ddp = accelerator.distributed_type in (DistributedType.MULTI_GPU, DistributedType.MULTI_CPU)
     functions = (getattr(module, "_gradient_checkpointing_func", None) for module in model.modules())
     is_reentrant = any(getattr(function, "keywords", {}).get("use_reentrant") for function in functions)
-    if is_ddp and is_reentrant and base_of(model).is_gradient_checkpointing:
+    if is_ddp and is_reentrant and is_checkpointing(model):
         raise DittoError(
             "DDP does not work with reentrant gradient checkpointing here. "
             'Set gradient_checkpointing_kwargs={"use_reentrant": False}.'

@@ -15,6 +15,7 @@ from ditto.models.structure import base_of, is_seq2seq, position_limit
 from ditto.neurons.looping_texts import Found
 from ditto.neurons.study import NeuronConfig, NeuronStudy, compare_neurons
 from ditto.storage import Json
+from ditto.training.reporters import report
 from ditto.training.tokenizer import require_tokenizer
 from ditto.training.undisturbed import random_state_kept
 
@@ -83,9 +84,9 @@ class RepetitionNeuronCallback(TrainerCallback):
         earlier = [entry for entry in self.result["history"] if entry["step"] < step]
         self.result |= {"after": after, "change": change, "history": [*earlier, {"step": step, **change}]}
         self._save(args, state)
-        state.log_history.append(
-            {**{f"neurons_{name}": value for name, value in scalars(change).items()}, "step": step}
-        )
+        measures = {f"neurons_{name}": value for name, value in scalars(change).items()}
+        state.log_history.append({**measures, "step": step})
+        report(args, state, measures)
         if "wandb" in args.report_to and state.is_world_process_zero:
             from ditto.report.figures import neuron_change_figures
             from ditto.report.wandb_log import log_figures

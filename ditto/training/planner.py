@@ -60,7 +60,7 @@ class Planner:
             memory=self.memory,
             steps=steps,
             look_ahead=self._look_ahead,
-            keep=lambda records: self._keep(records, step),
+            keep=lambda name, records: self._keep(f"{name}-{step}.jsonl", records),
         )
 
     def _examples(self, batch: Mapping[str, Any]) -> list[Example]:
@@ -85,11 +85,9 @@ class Planner:
         examples = [self._examples(self.loader.collate_fn([self.loader.dataset[index]])) for index in indices]
         return ranks.gather([example for packed in examples for example in packed][:count])[0]
 
-    def _keep(self, records: list[Json], step: int) -> None:
-        if self.folder and ranks.is_main():
-            write_atomically(
-                self.folder / f"update-{step}.jsonl", "".join(to_json(record) + "\n" for record in records)
-            )
+    def _keep(self, name: str, records: list[Json]) -> None:
+        if self.folder and records and ranks.is_main():
+            write_atomically(self.folder / name, "".join(to_json(record) + "\n" for record in records))
 
 
 def rows_of(stream: Stream, update: Update) -> list[list[Row]]:

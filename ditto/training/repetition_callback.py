@@ -20,6 +20,7 @@ from ditto.metrics.scoring import scalars
 from ditto.models.reference import ReferenceModel
 from ditto.models.structure import base_of, end_ids, is_seq2seq, position_limit
 from ditto.storage import Json
+from ditto.training.reporters import report
 from ditto.training.tokenizer import require_tokenizer
 from ditto.training.undisturbed import random_state_kept
 
@@ -80,6 +81,7 @@ class RepetitionCallback(TrainerCallback):
             added = {name: value for name, value in metrics.items() if name not in logs}
             logs.update(added)
             state.log_history[-1].update(added)
+            report(args, state, added)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **context: Any) -> None:
         if self._every and state.global_step % self._every == 0:
@@ -94,6 +96,7 @@ class RepetitionCallback(TrainerCallback):
     def _record(self, args: Any, state: Any, context: Json) -> None:
         metrics = {f"eval_{name}": value for name, value in self._measure(args, state, context).items()}
         state.log_history.append({**metrics, "step": state.global_step})
+        report(args, state, metrics)
         logger.info(
             "Update %d: loop rate %.2f, Rep-4 %.2f", state.global_step, metrics["eval_loop_rate"], metrics["eval_rep_4"]
         )

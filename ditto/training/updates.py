@@ -53,8 +53,9 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
     """Mix this in before a `Trainer` class."""
 
     loss_is_scaled_for_ga = True
-    # For the commands: a log's looping answers, and a place for the mined rows other than the output folder.
+    # For the commands: a log's looping answers, a server's answers, and another place for the mined rows.
     logged_loops: Sequence[Row] = ()
+    served_answers: Sequence[Row] = ()
     mined_folder: Path | None = None
 
     def __init__(self, *args: Any, ditto_config: DittoConfig | None = None, **kwargs: Any) -> None:
@@ -183,7 +184,7 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
             engines.check_checkpointing(self.model, self.accelerator)
         if self._ditto_tokenizer is not None and ranks.is_main():
             preflight.check_first_batches(self.model, self._ditto_tokenizer, batches)
-        memory = Memory(queues={"logged": list(self.logged_loops)})
+        memory = Memory(queues={"logged": list(self.logged_loops), "served": list(self.served_answers)})
         if saved := self.state.stateful_callbacks.get(_STATE_KEY):
             _, memory = load_state(saved, self.ditto_config)
         if any(stream.sources for stream in self._recipe):

@@ -35,12 +35,20 @@ def perplexity(model: nn.Module, examples: Sequence[Example]) -> dict[str, Estim
 
 
 def _run(trial: LocalTrial) -> Json:
-    return flatten(perplexity(trial.model, trial.examples[: trial.config.perplexity_rows]))
+    rows = (trial.whole_rows or trial.examples)[: trial.config.perplexity_rows]
+    result = flatten(perplexity(trial.model, rows))
+    if trial.whole_rows:
+        scored = [list(compress(row.tokens, row.learned))[first_predicted(trial.model) :] for row in rows]
+        # As in WikiText's own count, a line break is a word.
+        words = sum(len(text.split()) + text.count("\n") for text in map(trial.vocabulary.decode, scored))
+        result["perplexity_per_word"] = result["perplexity"] ** (sum(map(len, scored)) / max(words, 1))
+    return result
 
 
 CHECK = Check(
     {
         "perplexity": Measure("Perplexity", "quality", "higher", 0.10, relative=True, digits=1),
+        "perplexity_per_word": Measure("Perplexity per word", "quality", "higher", digits=1),
         "perplexity_repeated": Measure(
             "Perplexity, repeated tokens", "quality", "higher", 0.50, relative=True, digits=2
         ),

@@ -1,32 +1,31 @@
 """The model's own whole answers, marked where they are stuck."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 from math import ceil
 from random import Random
 
 from ditto.data.examples import Prompt, Row
-from ditto.data.prompts import answer_prompt, mining_prompt
-from ditto.generation.decoding import Decoding
-from ditto.generation.local import LocalGenerator
 from ditto.models.structure import base_of, position_limit
+from ditto.recipe.sources.mining import mine_answers
 from ditto.recipe.sources.stuck_marks import is_stuck, marked_row
 from ditto.recipe.stream import Update
 from ditto.seeding import rng_for
 from ditto.storage import Json
+from ditto.text.loops import find_loop
 
 _STUCK_SHARE = 0.45
 _MADE_UP_SHARE = 0.125
 _LONGEST_PHRASE, _LATEST_PHRASE, _PHRASE_LOOP_TOKENS = 8, 96, 96
-_PREFIXES = (8, 16, 32, 48)
 
 
 @dataclass(frozen=True)
 class LongAnswers:
     """One row for each example. They come in rounds, each written by the model as it is by then, to new prompts.
 
-    Rows that wait in the queue "logged", such as the loops of a server's log, fill up to half of a round. As the model
-    improves, stuck answers become rare, and earlier ones are added, so that it does not drift back.
+    Rows that wait in the queue "logged", such as the loops of a server's log, fill up to half of a round, and those in
+    "served" the rest of the first. As the model improves, stuck answers become rare, and earlier ones are added, so
+    that it does not drift back.
 
     Attributes:
         reach: how many logits a turn may cost.
@@ -58,11 +57,12 @@ class LongAnswers:
         count += -count % max(update.size, 1)
         logged = memory.queues.get("logged", [])
         taken, memory.queues["logged"] = logged[: count // 2], logged[count // 2 :]
+        taken += memory.queues.pop("served", [])[: count - len(taken)]
         rows = [self._marked_logged_row(row, update) for row in taken] + self._mine(update, count - len(taken))
         stuck, earlier = list(filter(is_stuck, rows)), memory.queues.get("stuck", [])
-        memory.counts["mined_answers"] += count - len(taken)
         memory.counts["stuck_answers"] += len(stuck)
-        update.keep([_readable(row, update) for row in rows])
+        update.keep("update", [_readable(row, update) for row in rows])
+        update.keep("preferences", [pair for row in stuck if (pair := _preference(row, update))])
 
         rng = rng_for(update.seed, update.step, "order of answers")
         memory.queues["stuck"] = (stuck + earlier)[: 2 * self.per_round]
@@ -80,21 +80,10 @@ class LongAnswers:
         return [row for _ in range(self.reuse) for batch in rng.sample(batches, len(batches)) for row in batch]
 
     def _mine(self, update: Update, count: int) -> list[Row]:
-        limit, rng = position_limit(base_of(update.model).config), rng_for(update.seed, update.step, "prompts")
-        new_tokens = min(self.new_tokens, limit * 3 // 4)
-        room = limit - new_tokens - 1
-        prompts: list[Prompt] = []
-        for example in update.look_ahead(update.memory.counts["mined_answers"], count):
-            prompt = answer_prompt(example, update.vocabulary)
-            if prompt := prompt or mining_prompt(example, update.vocabulary, rng.choice(_PREFIXES), rng):
-                prompts.append(replace(prompt, tokens=prompt.tokens[-room:]))
-        decoding = Decoding(new_tokens=new_tokens, stop_at_loop=True, generation_batch_size=self.batch_size)
-        generator = LocalGenerator(update.model, update.vocabulary, update.ends)
-        answers = generator.complete(prompts, decoding, description="Mining answers")
         end = min(update.ends, default=None)
         return [
             marked_row(prompt, answer.tokens, end if answer.finish == "end" else None, update.vocabulary, self.reach)
-            for prompt, answer in zip(prompts, answers, strict=True)
+            for prompt, answer in mine_answers(update, count, self.new_tokens, self.batch_size)
         ]
 
     def _with_phrase_loop(self, row: Row, update: Update, rng: Random) -> Row:
@@ -108,7 +97,8 @@ class LongAnswers:
 
     def _marked_logged_row(self, row: Row, update: Update) -> Row:
         prompt, answer = Prompt(row.tokens[: row.start], row.source), row.tokens[row.start :]
-        return marked_row(prompt, answer, None, update.vocabulary, self.reach)
+        end = answer.pop() if answer and answer[-1] in update.ends else None
+        return marked_row(prompt, answer, end, update.vocabulary, self.reach)
 
 
 def _readable(row: Row, update: Update) -> Json:
@@ -125,3 +115,12 @@ def _readable(row: Row, update: Update) -> Json:
             [action, "".join(text for _, text in part)] for action, part in groupby(pieces, lambda pair: pair[0])
         ],
     }
+
+
+def _preference(row: Row, update: Update) -> Json | None:
+    """A row for TRL's `DPOTrainer`: the answer that ends after its loop's first copy, against the one that goes on."""
+    vocabulary, asked = update.vocabulary, row.tokens[: row.start]
+    answer = "".join(vocabulary.pieces(row.tokens[row.start :]))
+    if row.source or not (loop := find_loop(answer)):
+        return None
+    return {"prompt": vocabulary.as_typed(asked), "chosen": answer[: loop.onset].rstrip(), "rejected": answer}
