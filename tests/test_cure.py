@@ -3,10 +3,11 @@
 import json
 from dataclasses import replace
 from itertools import pairwise
+from random import Random
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from transformers import Trainer
 
@@ -18,6 +19,7 @@ from ditto.models.logprobs import batch_of_rows
 from ditto.models.reference import ReferenceModel
 from ditto.recipe.build import build_recipe
 from ditto.recipe.sources.long_answers import LongAnswers
+from ditto.recipe.sources.made_up_loops import with_made_up_loop
 from ditto.recipe.sources.stuck_marks import is_stuck, marked_row
 from ditto.recipe.stream import Memory, Update
 from ditto.recipe.stream_loss import StreamLoss
@@ -172,10 +174,19 @@ def test_earlier_stuck_answers_stay_in_training_once_the_new_ones_are_healthy(mo
     monkeypatch.setattr(LongAnswers, "_mine", lambda *_: rounds.pop(0))
     (source,) = build_recipe(DittoConfig(learn_data=False, answers_per_round=10, answer_reuse=1))[1].sources
     update = Update(NET, VOCABULARY, {END}, seed=0, step=0, micro_batches=[[]], size=10, memory=Memory(), steps=9)
-    first, second = (sum(map(is_stuck, source.rows(update)[0])) for _ in range(2))
-    # Four are replayed, and the one row that is given a made-up loop may be among them.
-    assert first == 10
-    assert second in (4, 5)
+    first, second = (list(filter(is_stuck, source.rows(update)[0])) for _ in range(2))
+    assert (len(first), sum(row in first for row in second)) == (10, 3)
+
+
+@given(st.integers(0, 10**6))
+def test_a_made_up_loop_follows_the_answers_own_beginning(seed):
+    answer = VOCABULARY.encode(tiny.prose(seed, 6))
+    made = with_made_up_loop(answer, VOCABULARY, Random(seed))
+    opening, loop = made[:-128], made[-128:]
+    assume(len(made) >= 128)
+    assert opening == answer[: len(opening)]
+    assert any(loop[period:] == loop[:-period] for period in range(1, 49))
+    assert is_stuck(marked_row(Prompt([1]), made, None, VOCABULARY, 2.5))
 
 
 def test_a_setting_of_the_first_recipe_selects_it_and_never_goes_unread():

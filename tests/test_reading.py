@@ -118,7 +118,7 @@ def test_a_saved_data_set_with_its_splits(tmp_path, name):
 
 
 def test_a_gated_data_set_says_so(monkeypatch):
-    def refuse(*name):
+    def refuse(*name, streaming):
         raise datasets.exceptions.DatasetNotFoundError("Dataset 'some/data' is a gated dataset on the Hub.")
 
     monkeypatch.setattr(datasets, "load_dataset", refuse)

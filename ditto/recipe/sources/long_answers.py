@@ -7,6 +7,7 @@ from random import Random
 
 from ditto.data.examples import Prompt, Row
 from ditto.models.structure import base_of, position_limit
+from ditto.recipe.sources.made_up_loops import with_made_up_loop
 from ditto.recipe.sources.mining import mine_answers
 from ditto.recipe.sources.stuck_marks import is_stuck, marked_row
 from ditto.recipe.stream import Update
@@ -14,9 +15,8 @@ from ditto.seeding import rng_for
 from ditto.storage import Json
 from ditto.text.loops import find_loop
 
-_STUCK_SHARE = 0.45
-_MADE_UP_SHARE = 0.125
-_LONGEST_PHRASE, _LATEST_PHRASE, _PHRASE_LOOP_TOKENS = 8, 96, 96
+_STUCK_SHARE = 0.3
+_MADE_UP_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -68,11 +68,12 @@ class LongAnswers:
         memory.queues["stuck"] = (stuck + earlier)[: 2 * self.per_round]
         healthy = [row for row in rows if not is_stuck(row)]
         replayed = rng.sample(earlier, min(max(int(_STUCK_SHARE * len(rows)) - len(stuck), 0), len(earlier)))
-        rows = stuck + replayed + healthy[len(replayed) :]
-        if stuck or earlier:
-            made_up = int(_MADE_UP_SHARE * len(rows))
-            rng.shuffle(rows)
-            rows[:made_up] = [self._with_phrase_loop(row, update, rng) for row in rows[:made_up]]
+        healthy = healthy[len(replayed) :]
+        # A model that is never stuck is left alone.
+        made_up = min(int(_MADE_UP_SHARE * len(rows)), len(healthy) // 2) if stuck or earlier else 0
+        rows = (
+            stuck + replayed + [self._made_to_loop(row, update, rng) for row in healthy[:made_up]] + healthy[made_up:]
+        )
 
         # Rows of like length share an update, which saves padding.
         rows.sort(key=lambda row: len(row.tokens))
@@ -86,12 +87,9 @@ class LongAnswers:
             for prompt, answer in mine_answers(update, count, self.new_tokens, self.batch_size)
         ]
 
-    def _with_phrase_loop(self, row: Row, update: Update, rng: Random) -> Row:
-        """The answer's beginning, and then its last few tokens over and over. Mining finds too few such loops."""
-        answer = row.tokens[row.start :][: rng.randint(1, _LATEST_PHRASE)]
-        answer = [token for token in answer if token not in update.ends]
-        phrase = answer[-rng.randint(1, _LONGEST_PHRASE) :] + update.vocabulary.encode(rng.choice([",", ""]))
-        tokens = row.tokens[: row.start] + (answer + phrase * _PHRASE_LOOP_TOKENS)[: len(answer) + _PHRASE_LOOP_TOKENS]
+    def _made_to_loop(self, row: Row, update: Update, rng: Random) -> Row:
+        answer = [token for token in row.tokens[row.start :] if token not in update.ends]
+        tokens = row.tokens[: row.start] + with_made_up_loop(answer, update.vocabulary, rng)
         limit = position_limit(base_of(update.model).config)
         return self._marked_logged_row(Row(tokens[:limit], row.start, row.source), update)
 

@@ -13,10 +13,10 @@ from ditto.text.words import UNSPACED, completes_earlier_ngram
 
 # These count tokens. An answer's staleness rises by one with each repeated token and falls with each new one.
 _LONG_REPEAT = 6
-_STALE_WHEN_STUCK = 56
-_STALE_FOR_FREE = 44
+_STALE_WHEN_STUCK = 52
+_STALE_FOR_FREE = 36
 _STALE_PER_PRESSURE = 24
-_STALEST_KEPT = 136
+_STALEST_KEPT = 120
 _TURNS_BEFORE_STUCK = 256
 _LONGEST_WAIT_FOR_A_BREAK = 24
 # A loop with no break has an exit at every token, and would drown out the others.
@@ -61,11 +61,11 @@ def marked_row(prompt: Prompt, answer: list[int], end: int | None, vocabulary: V
     turns, pressures, last_break = [], [], 0
     for index in range(length):
         pressure = max(staleness[index] - _STALE_FOR_FREE, 0) / _STALE_PER_PRESSURE
-        is_break = _is_break(pieces, index)
-        last_break = index if is_break else last_break
+        at_break = is_break(pieces, index)
+        last_break = index if at_break else last_break
         # A loop of single words has no break, and must end all the same.
         is_endless = index - last_break > _LONGEST_WAIT_FOR_A_BREAK and _is_short_cycle(answer, index)
-        may_end = index >= stuck_at - _STALE_WHEN_STUCK and (is_break or is_endless)
+        may_end = index >= stuck_at - _STALE_WHEN_STUCK and (at_break or is_endless)
         may_turn = index >= stuck_at - _TURNS_BEFORE_STUCK and staleness[index + 1] > 0 and is_repeated[index]
         pressures.append(pressure * may_end)
         turns.append((reach + pressure) * (may_turn and not pressures[-1] and _starts_word(pieces, index)))
@@ -83,7 +83,7 @@ def is_stuck(row: Row) -> bool:
     return "pressure" in row.marks
 
 
-def _is_break(pieces: Sequence[str], index: int) -> bool:
+def is_break(pieces: Sequence[str], index: int) -> bool:
     """Whether a text could well end before this token: at the end of a line or of a sentence."""
     before = "".join(pieces[max(index - 2, 0) : index])
     if _BREAK_BEFORE.match(pieces[index]):
