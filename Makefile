@@ -14,7 +14,7 @@ test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 gpu-check: .venv/.dev
-	$(BIN)/python -m benchmarks.gpu_check $(FLAGS)
+	HF_HUB_OFFLINE=1 $(BIN)/python -m benchmarks.gpu_check $(FLAGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -18,6 +18,7 @@ from ditto.data.vocabulary import Vocabulary
 from ditto.generation.decoding import Decoding
 from ditto.generation.local import LocalGenerator
 from ditto.generation.loop import generate
+from ditto.models import onednn
 from ditto.models.structure import end_ids, pad_id
 
 Tokens = list[list[int]]
@@ -57,11 +58,11 @@ def in_batches(method: Method) -> Method:
 
 
 def product_speed(size: int = 2048) -> float:
-    """FLOP per CPU second of a large matrix product: the best of three."""
+    """FLOP per CPU second of a large matrix product: the best of three, by the faster library."""
     matrix, seconds = torch.randn(size, size), []
-    for _ in range(3):
+    for product in [torch.mm, *[onednn.linear] * onednn.suits_onednn(matrix)] * 3:
         began = time.process_time()
-        torch.mm(matrix, matrix)
+        product(matrix, matrix)
         seconds.append(time.process_time() - began)
     return 2 * size**3 / min(seconds)
 

@@ -78,7 +78,10 @@ def test_it_runs(run, config):
     small = {"chat_cure_cpu": ["--answer-tokens", 16], "chat_lora_gpu": ["--mined-tokens", 8]}
     results = run(config, *small.get(config, []))
     measured = results["methods"].values() if "methods" in results else [results["before"], results["after"]]
-    assert len({result.get("perplexity") for result in measured} - {None}) > 1
+    if config == "chat_cure_cpu":  # prompts alone have no perplexity
+        assert results["training"]["history"][-1]["mined_answers"] > 0
+    else:
+        assert len({result.get("perplexity") for result in measured} - {None}) > 1
 
 
 def test_the_summaries_recipe_gets_as_many_test_pairs_as_it_asks_for(run, monkeypatch):

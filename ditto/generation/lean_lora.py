@@ -1,6 +1,6 @@
 """LoRA layers for inference, in three tensor operations each. No weight is merged, copied or changed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -16,7 +16,7 @@ def lean_lora(model: nn.Module) -> Iterator[None]:
     for layer in layers:
         (name,) = layer.active_adapters
         down, up = layer.lora_A[name].weight, layer.lora_B[name].weight
-        layer.forward = partial(_forward, layer.base_layer.weight, layer.base_layer.bias, down, up, layer.scaling[name])
+        layer.forward = partial(_forward, layer.base_layer.forward, down, up, layer.scaling[name])
     try:
         yield
     finally:
@@ -24,9 +24,9 @@ def lean_lora(model: nn.Module) -> Iterator[None]:
             del layer.forward
 
 
-def _forward(weight: Tensor, bias: Tensor | None, down: Tensor, up: Tensor, scale: float, inputs: Tensor) -> Tensor:
-    """[..., in] -> [..., out], for weight [out, in], down [rank, in] and up [out, rank]."""
-    return linear(inputs, weight, bias).add_(linear(linear(inputs, down), up), alpha=scale)
+def _forward(base: Callable[[Tensor], Tensor], down: Tensor, up: Tensor, scale: float, inputs: Tensor) -> Tensor:
+    """[..., in] -> [..., out], for down [rank, in] and up [out, rank]."""
+    return base(inputs).add_(linear(linear(inputs, down), up), alpha=scale)
 
 
 def _is_plain_lora(layer: Any) -> bool:
@@ -37,5 +37,5 @@ def _is_plain_lora(layer: Any) -> bool:
     if layer.disable_adapters or layer.merged or layer.lora_variant or len(names) != 1 or names[0] not in layer.lora_A:
         return False
     base, up = layer.base_layer, layer.lora_B[names[0]]
-    is_patched = "forward" in vars(layer) or "forward" in vars(base)
+    is_patched = "forward" in vars(layer)
     return type(base) is nn.Linear and not is_patched and up.bias is None and up.weight.dtype == base.weight.dtype

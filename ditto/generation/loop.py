@@ -16,6 +16,7 @@ from ditto import ranks
 from ditto.data.collator import pad_inputs
 from ditto.data.examples import Prompt
 from ditto.models.head import logits_in, quick_head
+from ditto.models.onednn import onednn_layers
 from ditto.models.structure import base_of, decoder_start, device_of, evaluating, is_seq2seq, pad_id, unwrap
 
 # (logits of the unfinished rows, their indices among the prompts, every row's tokens so far) -> their next tokens
@@ -44,7 +45,7 @@ def generate(
     given = min(len(prompt.tokens) for prompt in prompts) if is_seq2seq(model) else None
     rows = [prompt.tokens[:given] for prompt in prompts]
     limits = [len(prompt.tokens) + new_tokens for prompt in prompts]
-    with evaluating(model), quick_head(model):
+    with evaluating(model), quick_head(model), onednn_layers(model):
         decoder = _Decoder(
             unwrap(model), [Prompt(row, prompt.source) for row, prompt in zip(rows, prompts, strict=True)]
         )

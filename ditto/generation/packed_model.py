@@ -13,6 +13,7 @@ from ditto import ranks
 from ditto.generation.lean_lora import lean_lora
 from ditto.generation.packed_cache import PackedCache
 from ditto.models.head import logits_in, quick_head
+from ditto.models.onednn import onednn_layers
 from ditto.models.structure import base_of, evaluating, unwrap
 
 # In these, tokens meet only in plain causal attention, and know their place only from `position_ids`.
@@ -55,6 +56,7 @@ def packed(model: nn.Module) -> Iterator[PackedForward]:
     with ExitStack() as stack:
         stack.enter_context(evaluating(model))
         stack.enter_context(quick_head(model))
+        stack.enter_context(onednn_layers(model))
         stack.enter_context(lean_lora(model))
         stack.callback(setattr, config, "_attn_implementation", config._attn_implementation)
         config._attn_implementation = _ATTENTION

@@ -19,6 +19,7 @@ from ditto.jobs.run_callbacks import Candidates, Clock, QuietProgress, SaveOnSig
 from ditto.jobs.run_config import RunConfig
 from ditto.models.layers import settings_kept, switch_off_dropout
 from ditto.models.loading import Checkpoint
+from ditto.models.onednn import onednn_layers
 from ditto.models.structure import pad_id, text_modules
 from ditto.recipe.config import DittoConfig
 from ditto.storage import Json
@@ -95,7 +96,7 @@ def fit(
     trainer.add_callback(sigterm)
 
     resume = last_whole_checkpoint(Path(args.output_dir))
-    with settings_kept(trainer.model), sigterm.listening():
+    with settings_kept(trainer.model), onednn_layers(trainer.model, is_training=True), sigterm.listening():
         trainer.train(resume_from_checkpoint=resume)
     seconds, state = clock.seconds, trainer.state
     _save(trainer, start, config, target)

@@ -1,9 +1,8 @@
 """Measuring a saved model."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from functools import partial
 
 from torch import nn
 
@@ -70,7 +69,10 @@ def evaluator_for(
 
 def measure(checkpoint: Checkpoint, evaluator: Evaluator, original: Checkpoint, baseline: Json | None = None) -> Json:
     model, config = checkpoint.load(), evaluator.config
-    reference = partial(nullcontext, model) if checkpoint is original else partial(_in_place_of, model, original)
+
+    def reference() -> AbstractContextManager[nn.Module]:
+        return nullcontext(model) if checkpoint is original else _in_place_of(model, original)
+
     result = evaluator.measure(model, reference, baseline)
     if config.probe_sentences:
         sizes = (config.probe_sentences, config.probe_copies)

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ditto.models import onednn
 from ditto.models.head import Head
 
 # (log-probabilities of one chunk's candidates, the chunk's rows, the detached table of all rows so far) -> loss
@@ -81,7 +82,8 @@ class ChunkedLoss(torch.autograd.Function):
                     bias_grad += grad.sum(0) * unit
                 grad = grad.to(weight.dtype)
                 if hidden_grad is not None:
-                    hidden_grad[rows] = (grad @ weight).float() * unit
+                    product = onednn.linear(grad, weight.T) if onednn.suits_onednn(weight) else grad @ weight
+                    hidden_grad[rows] = product.float() * unit
                 if weight_grad is not None and weight.dtype == torch.float32:
                     weight_grad.addmm_(grad.T, hidden[rows] * unit)
                 elif weight_grad is not None:

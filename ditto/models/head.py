@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from ditto.errors import DittoError
+from ditto.models import onednn
 from ditto.models.structure import base_of, evaluating, unwrap
 
 logger = logging.getLogger(__name__)
@@ -22,6 +23,7 @@ logger = logging.getLogger(__name__)
 # Large enough for a soft cap to bend them, which a young model's own logits are not.
 _CHECKED_LOGIT_SIZE = 40.0
 _BLOCK_WORDS_PER_THREAD = 256
+_ONEDNN_BLOCK_WORDS = 8192
 
 
 @dataclass(frozen=True)
@@ -124,9 +126,14 @@ def _is_linear(layer: nn.Module | None) -> bool:
 def _product(hidden: Tensor, weight: Tensor, out: Tensor | None = None) -> Tensor:
     """hidden × weightᵀ. A CPU is up to twice as fast when each block of the vocabulary stays in its cache."""
     out = hidden.new_empty(len(hidden), len(weight)) if out is None else out
-    block = _BLOCK_WORDS_PER_THREAD * torch.get_num_threads() if hidden.is_cpu else len(weight)
+    by_onednn = onednn.suits_onednn(weight) and hidden.numel() > 0
+    cpu_block = _ONEDNN_BLOCK_WORDS if by_onednn else _BLOCK_WORDS_PER_THREAD * torch.get_num_threads()
+    block = cpu_block if hidden.is_cpu else len(weight)
     for words, logits in zip(weight.split(block), out.split(block, dim=1), strict=True):
-        torch.mm(hidden, words.T, out=logits)
+        if by_onednn:
+            logits.copy_(onednn.linear(hidden, words))
+        else:
+            torch.mm(hidden, words.T, out=logits)
     return out
 
 

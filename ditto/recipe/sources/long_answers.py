@@ -9,11 +9,10 @@ from ditto.data.examples import Prompt, Row
 from ditto.models.structure import base_of, position_limit
 from ditto.recipe.sources.made_up_loops import with_made_up_loop
 from ditto.recipe.sources.mining import mine_answers
-from ditto.recipe.sources.stuck_marks import is_stuck, marked_row
+from ditto.recipe.sources.stuck_marks import is_break, is_stuck, marked_row
 from ditto.recipe.stream import Update
 from ditto.seeding import rng_for
 from ditto.storage import Json
-from ditto.text.loops import find_loop
 
 _STUCK_SHARE = 0.3
 _MADE_UP_SHARE = 0.3
@@ -116,9 +115,11 @@ def _readable(row: Row, update: Update) -> Json:
 
 
 def _preference(row: Row, update: Update) -> Json | None:
-    """A row for TRL's `DPOTrainer`: the answer that ends after its loop's first copy, against the one that goes on."""
-    vocabulary, asked = update.vocabulary, row.tokens[: row.start]
-    answer = "".join(vocabulary.pieces(row.tokens[row.start :]))
-    if row.source or not (loop := find_loop(answer)):
+    """A row for TRL's `DPOTrainer`: the answer that ends before it goes stale, against the one that goes on."""
+    pieces = update.vocabulary.pieces(row.tokens[row.start :])
+    fresh = max(index for index, is_stale in enumerate(row.marks["stale"][row.start :]) if not is_stale)
+    end = max((index for index in range(1, fresh + 1) if is_break(pieces, index)), default=fresh)
+    if row.source or not end:
         return None
-    return {"prompt": vocabulary.as_typed(asked), "chosen": answer[: loop.onset].rstrip(), "rejected": answer}
+    prompt = update.vocabulary.as_typed(row.tokens[: row.start])
+    return {"prompt": prompt, "chosen": "".join(pieces[:end]), "rejected": "".join(pieces)}
