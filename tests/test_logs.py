@@ -253,7 +253,7 @@ def test_a_long_prompt_is_kept_whole_or_left_out_aloud(saved_as, corpus_of, capl
 
 def test_outputs_with_no_prompts_lose_their_loops_and_are_not_human(saved_as):
     source = Source(str(saved_as({"response": STUCK}, {"response": FINE})), ReadOptions(), "causal")
-    examples, human, _ = evaluation_set(source, Encoder(PLAIN, DataConfig(), False), 99)
+    examples, human, *_ = evaluation_set(source, Encoder(PLAIN, DataConfig(), False), 99)
     assert ([spelled(example.tokens) for example in examples], human) == ([f"{FINE}</s>"], False)
 
 

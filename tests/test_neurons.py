@@ -70,7 +70,7 @@ def test_a_planted_neuron_fixes_the_window():
 
 def test_a_mixture_of_experts_says_how_to_name_the_module():
     net = tiny.model("mixtral")
-    with pytest.raises(DittoError, match="--module"):
+    with pytest.raises(DittoError, match="the setting module"):
         NeuronSites(net)
     assert len(mean_traces(net, TEXTS, 3, "*.layers.?.mlp").deltas) == 2
 

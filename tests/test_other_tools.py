@@ -42,7 +42,9 @@ def test_the_callbacks_measures_reach_mlflow(tmp_path, monkeypatch):
 
 def test_dpo_trains_on_the_mined_preferences(tmp_path):
     config = DittoConfig(learn_data=False, answer_tokens=120, answers_per_round=4, task_share=0)
-    tiny.trainer(tmp_path, config, net=tiny.stuck_model(), max_steps=1).train()
+    prompts = tiny.tokenizer()([tiny.prose(seed, 1) for seed in range(4)])["input_ids"]
+    data = [{"input_ids": tokens, "labels": [-100] * len(tokens)} for tokens in prompts]
+    tiny.trainer(tmp_path, config, net=tiny.stuck_model(), data=data, max_steps=1).train()
     pairs = [json.loads(line) for line in (tmp_path / "mined" / "preferences-0.jsonl").read_text().splitlines()]
     assert all(pair["rejected"].startswith(pair["chosen"]) and not find_loop(pair["chosen"]) for pair in pairs)
     trainer = DPOTrainer(

@@ -106,12 +106,12 @@ def test_each_stage_is_a_wandb_run_of_one_group_with_our_settings(saved, tmp_pat
 
 
 def test_names_reach_the_terminal_and_the_model_card_as_text(saved, tmp_path, capsys):
-    column, model = "te\x1b[2Jxt", tmp_path / "[link](x) *bold*"
+    column, model = "te\x1b[8mxt", tmp_path / "[link](x) *bold*"
     shutil.copytree(saved / "gpt2", model)
     (tmp_path / "a.jsonl").write_text("\n".join(json.dumps({column: tiny.prose(seed)}) for seed in range(40)))
     command = ["train", model, "--data", tmp_path / "a.jsonl", "--column", column, "--config", saved / "tiny.yaml"]
     assert main([*map(str, command), "--checks", "0", "--out", str(tmp_path / "run")]) == 0
     shown = "".join(capsys.readouterr())
-    assert "[2Jxt" in shown
-    assert "\x1b[2J" not in shown
+    assert "[8mxt" in shown
+    assert "\x1b[8m" not in shown
     assert r"# \[link\](x) \*bold\*," in (tmp_path / "run" / "model" / "README.md").read_text()

@@ -6,7 +6,7 @@ from pathlib import Path
 from ditto.cli.model_flags import add_model_and_data
 from ditto.cli.run_flags import WITHOUT_DATA, add_run_flags, opened_experiment
 from ditto.cli.run_flags import parse as parse
-from ditto.jobs.compare import METHODS, compare
+from ditto.jobs.compare import METHODS, USUAL_METHODS, compare
 from ditto.report import terminal
 from ditto.report.tables import comparison_table
 from ditto.storage import Json
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="DIR", required=True, help="The runs' folder. The same command resumes them.")
     add_run_flags(parser)
     parser.add_argument(
-        "--methods", nargs="+", choices=METHODS, default=METHODS, metavar="NAME", help=" ".join(METHODS)
+        "--methods", nargs="+", choices=METHODS, default=USUAL_METHODS, metavar="NAME", help=" ".join(METHODS)
     )
 
 

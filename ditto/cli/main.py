@@ -93,11 +93,14 @@ def _messages_on_stderr() -> Iterator[None]:
     logger, handler = logging.getLogger("ditto"), logging.StreamHandler(sys.stderr)
     handler.setFormatter(logging.Formatter("ditto: %(message)s"))
     propagated, logger.propagate = logger.propagate, False
+    level = logger.level
+    logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
         yield
     finally:
         logger.removeHandler(handler)
+        logger.setLevel(level)
         logger.propagate = propagated
 
 

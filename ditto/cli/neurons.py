@@ -22,6 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_measuring_flags(parser, "the model starts from nothing, as in the paper")
     parser.add_argument("--paper", action="store_true", help="The paper's sizes: 1,000 texts, and 100 an intervention.")
     parser.add_argument("--report-to", "--report_to", choices=["none", "wandb"], help="Also send the figures to wandb.")
+    parser.add_argument(
+        "--save-edit", action="store_true", help="Save the model with its loop neurons scaled, in --out."
+    )
     add_flags(parser, NeuronConfig, "neurons")
 
 
@@ -29,7 +32,7 @@ def run(arguments: argparse.Namespace) -> Json:
     config = NeuronConfig(**{**(_PAPER_SIZES if arguments.paper else {}), **given(arguments, NeuronConfig)})
     if arguments.report_to == "wandb":
         require_extra("wandb", "--report-to wandb")
-    results = single_job(arguments).neurons(config)
+    results = single_job(arguments).neurons(config, arguments.save_edit)
     if arguments.report_to == "wandb":
         from ditto.report.wandb_log import log_report
 

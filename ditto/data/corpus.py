@@ -78,11 +78,12 @@ class Corpus:
 
 
 class EvaluationSet(NamedTuple):
-    """Examples to measure on. `human` and `is_chat` are as in a Corpus."""
+    """Examples to measure on. The rest is as in a Corpus."""
 
     examples: list[Example]
     human: bool
     is_chat: bool
+    logged_loops: list[Row]
 
 
 class Encoder:
@@ -206,11 +207,7 @@ def evaluation_set(source: Source, encoder: Encoder, length: int, needed: int = 
     _report(source, notes, len(examples))
     if not examples:
         raise DittoError(f"{source.name} holds no text to measure on.")
-    return EvaluationSet(examples, notes.is_human, bool(notes.counts["chats"]))
-
-
-def evaluation_examples(source: Source, encoder: Encoder, length: int) -> list[Example]:
-    return evaluation_set(source, encoder, length).examples
+    return EvaluationSet(examples, notes.is_human, bool(notes.counts["chats"]), notes.loops)
 
 
 def shuffled(examples: Iterable[Example]) -> list[Example]:
@@ -271,7 +268,7 @@ def _distinct(examples: Iterable[Example]) -> list[Example]:
 
 def _report(source: Source, notes: EncodingNotes, rows: int) -> None:
     if source.fields:
-        logger.warning("%s: read %s.", printable(source.name), source.describe_fields())
+        logger.info("%s: read %s.", printable(source.name), source.describe_fields())
     if not rows and notes.counts["no_prompt"]:
         raise NoPromptsError(
             f"{source.name} holds a model's answers but no prompts, and a model's answers are not learned. Give a log "

@@ -17,27 +17,38 @@ DECODING_FIXES: dict[str, Json] = {
     "dry": {"dry": True},
     "cut_at_loop": {"cut_at_loop": True},
 }
-METHODS = (*DECODING_FIXES, "mle", "ul_token", "ul_token_seq", "scalegrad", "ftpo", "paper", "v0.1", "default")
+TRAINED = ("mle", "ul_token", "ul_token_seq", "scalegrad", "ftpo", "paper", "v0.1", "default")
+USUAL_METHODS = (*DECODING_FIXES, *TRAINED)
+# Not every model has neurons that can be edited.
+METHODS = (*USUAL_METHODS, "neuron_edit")
 
 
-def compare(experiment: Experiment, methods: Sequence[str] = METHODS) -> Json:
+def compare(experiment: Experiment, methods: Sequence[str] = USUAL_METHODS) -> Json:
     """Each trained method gets the same data, batch and number of updates, and keeps its last checkpoint."""
     untrained, results = experiment.measure("untrained", probe_sentences=0), {}
     for method in methods:
         if method in DECODING_FIXES:
             results[method] = experiment.measure(method, None, untrained, probe_sentences=0, **DECODING_FIXES[method])
-            continue
-        recipe = _recipe_of(method, experiment.config.ditto)
-        if not (experiment.corpus.has_answers or mines_its_own_rows(recipe)):
-            logger.warning(
-                "%s is left out, since it needs answers to train on and the data holds only prompts.", method
-            )
-            continue
-        seconds = experiment.train(method, recipe)["seconds"]
-        measures = experiment.measure(method, experiment.folder / method, untrained, probe_sentences=0)
-        results[method] = {**measures, "seconds": seconds}
+        elif record := _train(experiment, method) if method in TRAINED else _edit(experiment, method):
+            measures = experiment.measure(method, experiment.folder / method, untrained, probe_sentences=0)
+            results[method] = {**measures, "seconds": record["seconds"]}
     human = experiment.human_rates()
     return experiment.finish({"methods": {**results, **({"human": human} if human else {})}})
+
+
+def _train(experiment: Experiment, method: str) -> Json | None:
+    recipe = _recipe_of(method, experiment.config.ditto)
+    if experiment.corpus.has_answers or mines_its_own_rows(recipe):
+        return experiment.train(method, recipe)
+    logger.warning("%s is left out, since it needs answers to train on and the data holds only prompts.", method)
+    return None
+
+
+def _edit(experiment: Experiment, method: str) -> Json | None:
+    if (record := experiment.edit_neurons(method))["edited"]:
+        return record
+    logger.warning("%s is left out, since no looping text was found to pick its neurons by.", method)
+    return None
 
 
 def _recipe_of(method: str, ours: DittoConfig) -> DittoConfig:

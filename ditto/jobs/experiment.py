@@ -4,6 +4,7 @@ import hashlib
 import logging
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -22,6 +23,7 @@ from ditto.generation.own_text import own_requests, sample_own_text
 from ditto.io.reading import Source
 from ditto.jobs.arguments import training_arguments
 from ditto.jobs.defaults import default_learning_rate, edition_of, resolve, resolve_loading, resolve_recipe
+from ditto.jobs.editing import save_edited
 from ditto.jobs.fitting import MakeTrainer, fit, usual_trainer
 from ditto.jobs.folder import check_folder, claimed, provenance, stored_config
 from ditto.jobs.given import Given
@@ -31,6 +33,7 @@ from ditto.jobs.run_config import RunConfig
 from ditto.jobs.served_mining import check_endpoint, served_answers
 from ditto.messages import collected_warnings
 from ditto.models.loading import Checkpoint
+from ditto.neurons.study import NeuronStudy
 from ditto.recipe.config import DittoConfig
 from ditto.report.page import write_page
 from ditto.storage import Json
@@ -46,6 +49,7 @@ class Experiment:
     def __init__(self, kind: str, model: str, data: str | None, folder: str | Path, given: Given) -> None:
         self.kind, self.folder, self._given = kind, Path(folder), given
         self.warnings: list[str] = []
+        self._seconds_to_measure = 0.0
         self._edition = edition_of(stored_config(self.folder).get("job"), given.job)
         self.original = original = Checkpoint(model, resolve_loading(given.sections["loading"], self._edition))
         config = resolve(given, original, bool(data), self._edition)
@@ -152,7 +156,8 @@ class Experiment:
             validator = replace(self._evaluator(self.corpus.validation, **quick), split="validation")
             self._begin_wandb_run(name, config)
             corpus = replace(self.corpus, served_answers=self._served_answers(config))
-            return fit(self._checkpoint(start), corpus, validator, config, args, self.folder / name, make_trainer)
+            first, target = self._checkpoint(start), self.folder / name
+            return fit(first, corpus, validator, config, args, target, make_trainer, self._seconds_to_measure)
 
         record = self._stage(f"{name}.training", work)
         if not any((self.folder / name).glob("*.safetensors")):
@@ -165,6 +170,22 @@ class Experiment:
         if self.kind != "train":
             self.publish(name)
         return record
+
+    def edit_neurons(self, name: str) -> Json:
+        """Save the original in `folder / name`, with the neurons scaled that drive its loops on the validation data."""
+
+        def work() -> Json:
+            began, corpus, original = time.monotonic(), self.corpus, self.original
+            config = replace(self.config.neurons, intervention_texts=0)
+            if original.is_chat and not config.answer_tokens:
+                config = replace(config, answer_tokens=self.config.ditto.answer_tokens)
+            seed, logged = self._arguments.seed, corpus.logged_loops
+            study = NeuronStudy(original.load(), original.tokenizer, config, corpus.validation, seed, logged)
+            if edited := study.neurons_to_edit(study.search()):
+                save_edited(original, edited, config.edit_factor, self.folder / name)
+            return {"edited": edited, "seconds": time.monotonic() - began}
+
+        return self._stage(f"{name}.edit", work)
 
     def publish(self, name: str) -> None:
         """Upload the model in `folder / name`, if the run pushes to the hub."""
@@ -184,9 +205,12 @@ class Experiment:
     def measure(self, name: str, model: Path | None = None, baseline: Json | None = None, **evaluation: Any) -> Json:
         """Evaluate the original, or the model in a folder, on the test data. `baseline` is the original's result."""
         evaluator = replace(self._evaluator(self.corpus.test, **evaluation), whole_rows=self.corpus.whole_rows)
-        return self._stage(
+        began = time.monotonic()
+        result = self._stage(
             f"{name}.evaluation", lambda: measure(self._checkpoint(model), evaluator, self.original, baseline)
         )
+        self._seconds_to_measure = time.monotonic() - began
+        return result
 
     def human_rates(self) -> Json | None:
         return self._evaluator(self.corpus.test).human_rates()

@@ -13,6 +13,7 @@ from transformers import PrinterCallback, ProgressCallback, TrainingArguments, s
 from ditto import ranks
 from ditto.data.collator import Collator
 from ditto.data.corpus import Corpus, as_columns
+from ditto.data.vocabulary import Vocabulary
 from ditto.evaluation.evaluator import Evaluator
 from ditto.jobs.folder import appearing_whole, last_whole_checkpoint
 from ditto.jobs.run_callbacks import Candidates, Clock, QuietProgress, SaveOnSigterm, StopWhenCured
@@ -21,9 +22,10 @@ from ditto.models.layers import settings_kept, switch_off_dropout
 from ditto.models.loading import Checkpoint
 from ditto.models.onednn import onednn_layers
 from ditto.models.structure import pad_id, text_modules
+from ditto.neurons.study import NeuronConfig
 from ditto.recipe.config import DittoConfig
 from ditto.storage import Json
-from ditto.training.neuron_callback import RepetitionNeuronCallback
+from ditto.training.neuron_callback import RepetitionNeuronCallback, TokenisedNeuronCallback
 from ditto.training.repetition_callback import RepetitionCallback
 from ditto.training.trainer import DittoTrainer
 
@@ -67,8 +69,12 @@ def fit(
     args: TrainingArguments,
     target: Path,
     make_trainer: MakeTrainer,
+    seconds_after: float,
 ) -> Json:
-    """Train, or go on from the last whole checkpoint, and save the model as `target`. Returns a record of it."""
+    """Train, or go on from the last whole checkpoint, and save the model as `target`. Returns a record of it.
+
+    `seconds_after` is what the run is expected to take after that, for the progress bar.
+    """
     set_seed(args.seed)
     # The validator does the measuring. These rows only give the trainer an evaluation to hang it on.
     eval_dataset = datasets.Dataset.from_list(list(map(as_columns, corpus.validation[:2])))
@@ -78,7 +84,7 @@ def fit(
     trainer.mined_folder = target.parent / "mined" / target.name
     trainer.remove_callback(PrinterCallback)
     if trainer.pop_callback(ProgressCallback):
-        trainer.add_callback(QuietProgress)
+        trainer.add_callback(QuietProgress(seconds_after))
     if args.eval_strategy != "no":
         checks = RepetitionCallback.sharing(validator, trainer.ditto_reference)
         checks.on_init_end(args, trainer.state, trainer.control, model=trainer.model)
@@ -86,8 +92,7 @@ def fit(
         trainer.add_callback(Candidates)
         if config.ditto.mines_long_answers and not config.ditto.learn_data:
             trainer.add_callback(StopWhenCured)
-    prompts = [validator.vocabulary.decode(e.source or e.tokens) for e in corpus.validation[:_NEURON_PROMPTS]]
-    neurons = RepetitionNeuronCallback(config.neurons, prompts=prompts)
+    neurons = _neuron_callback(config.neurons, corpus, validator.vocabulary)
     if config.run.neurons:
         trainer.add_callback(neurons)
 
@@ -110,6 +115,14 @@ def fit(
         "history": state.log_history,
         "neurons": neurons.result or None,
     }
+
+
+def _neuron_callback(config: NeuronConfig, corpus: Corpus, vocabulary: Vocabulary) -> RepetitionNeuronCallback:
+    examples = corpus.validation[:_NEURON_PROMPTS]
+    if config.answer_tokens:
+        return TokenisedNeuronCallback(config, examples, corpus.logged_loops)
+    texts = [vocabulary.decode(example.source or example.tokens) for example in examples]
+    return RepetitionNeuronCallback(config, prompts=texts)
 
 
 def prepared(model: Any, start: Checkpoint, config: RunConfig) -> Any:

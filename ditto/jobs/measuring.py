@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from torch import nn
 
-from ditto.data.corpus import DataConfig, Encoder, evaluation_examples, evaluation_set
-from ditto.data.examples import Example
+from ditto.data.corpus import DataConfig, Encoder, EvaluationSet, evaluation_set
 from ditto.errors import require_extra
 from ditto.evaluation.config import EvaluationConfig
 from ditto.evaluation.evaluator import Evaluator
@@ -40,8 +39,8 @@ def encoder_for(checkpoint: Checkpoint, config: DataConfig) -> Encoder:
     return Encoder(checkpoint.vocabulary, config, checkpoint.seq2seq, position_limit(checkpoint.config))
 
 
-def read_examples(checkpoint: Checkpoint, data: str, config: DataConfig, length: int) -> list[Example]:
-    return evaluation_examples(source_for(checkpoint, data, config), encoder_for(checkpoint, config), length)
+def read_examples(checkpoint: Checkpoint, data: str, config: DataConfig, length: int) -> EvaluationSet:
+    return evaluation_set(source_for(checkpoint, data, config), encoder_for(checkpoint, config), length)
 
 
 def evaluator_for(
@@ -56,7 +55,7 @@ def evaluator_for(
     human = False
     if data:
         source, encoder = source_for(checkpoint, data, reading), encoder_for(checkpoint, reading)
-        examples, human, _ = evaluation_set(source, encoder, config.row_length, config.prompts)
+        examples, human, *_ = evaluation_set(source, encoder, config.row_length, config.prompts)
     elif checkpoint.is_chat and not plain_text:
         examples = own_requests(checkpoint.vocabulary, config.prompts, seed)
     else:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import ceil
 from typing import Any
 
 from transformers import ProgressCallback, TrainerCallback
@@ -16,7 +17,30 @@ _SECONDS_KEY = "ditto_seconds"
 
 
 class QuietProgress(ProgressCallback):
-    """The latest losses beside the bar, in place of a line for every log."""
+    """The time that the whole run has left and the latest losses beside the bar, in place of a line for every log.
+
+    Args:
+        seconds_after: how long the run is expected to go on after training.
+    """
+
+    def __init__(self, seconds_after: float) -> None:
+        super().__init__()
+        self._seconds_after = seconds_after
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **context: Any) -> None:
+        super().on_train_begin(args, state, control, **context)  # type: ignore[no-untyped-call]
+        self._began, self._first_step = time.monotonic(), state.global_step
+        if self.training_bar is not None:
+            self.training_bar.bar_format = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}{postfix}]"
+            self.training_bar.set_description("Training")
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **context: Any) -> None:
+        # The mean over all updates, since one in many mines a round.
+        per_update = (time.monotonic() - self._began) / (state.global_step - self._first_step)
+        minutes = ceil((per_update * (state.max_steps - state.global_step) + self._seconds_after) / 60)
+        if self.training_bar is not None:
+            self.training_bar.set_description(f"Training, about {minutes} min left in all", refresh=False)
+        super().on_step_end(args, state, control, **context)  # type: ignore[no-untyped-call]
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Json, **_: Any) -> None:
         shown = {name: f"{value:.3g}" for name, value in logs.items() if name.endswith("_loss") and "eval" not in name}

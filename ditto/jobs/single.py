@@ -14,6 +14,7 @@ from ditto.evaluation.probe import probe
 from ditto.evaluation.verdict import verdict
 from ditto.io.reading import ReadOptions, Source
 from ditto.jobs.defaults import FIRST_EDITION, edition_of, resolve_evaluation
+from ditto.jobs.editing import save_edited
 from ditto.jobs.folder import claimed, provenance, stored_config
 from ditto.jobs.measuring import check_evaluation, evaluator_for, measure, read_examples
 from ditto.models.loading import Checkpoint
@@ -25,7 +26,15 @@ from ditto.storage import Json
 from ditto.text.sentences import split_sentences
 
 # Only these decide which looping texts are found, so a folder's texts serve any other setting.
-_SEARCH_SETTINGS = ("texts", "intervention_texts", "max_candidates", "sampled_tokens", "greedy_tokens", "margin")
+_SEARCH_SETTINGS = (
+    "texts",
+    "intervention_texts",
+    "max_candidates",
+    "sampled_tokens",
+    "greedy_tokens",
+    "margin",
+    "answer_tokens",
+)
 
 
 @dataclass(frozen=True)
@@ -79,17 +88,26 @@ class SingleJob:
 
         return self._run("probe", {"sentences": sentences, "copies": copies, "books": books}, work)
 
-    def neurons(self, config: NeuronConfig) -> Json:
-        checkpoint = self.checkpoint
+    def neurons(self, config: NeuronConfig, save_edit: bool = False) -> Json:
+        checkpoint, folder = self.checkpoint, self.folder
         checkpoint.check_length(2 * config.margin + 2, "Twice --margin")
-        examples = read_examples(checkpoint, self.data, self.reading, 2 * config.margin) if self.data else []
-        study = NeuronStudy(checkpoint.load(), checkpoint.tokenizer, config, examples, self.seed)
+        if save_edit and folder is None:
+            raise DittoError("--save-edit needs a folder for the model. Name it with --out.")
+        read = read_examples(checkpoint, self.data, self.reading, 2 * config.margin) if self.data else None
+        examples, logged = (read.examples, read.logged_loops) if read else ([], [])
+        study = NeuronStudy(checkpoint.load(), checkpoint.tokenizer, config, examples, self.seed, logged)
 
         def work() -> Json:
-            if self.folder is None:
+            if folder is None:
                 return study.report(study.search())
-            texts = storage.cached(self.folder / "texts.json", lambda: study.search().to_json(), write=ranks.is_main())
-            return study.report(Found.from_json(texts))
+            texts = storage.cached(folder / "texts.json", lambda: study.search().to_json(), write=ranks.is_main())
+            found = Found.from_json(texts)
+            if not save_edit:
+                return study.report(found)
+            if not (edited := study.neurons_to_edit(found)):
+                raise DittoError("No looping text was found, so there is nothing to edit. Try --answer-tokens 512.")
+            save_edited(checkpoint, edited, config.edit_factor, folder / "model")
+            return {**study.report(found), "edited": edited}
 
         return self._run("neurons", asdict(config), work, fixed=_SEARCH_SETTINGS)
 

@@ -32,16 +32,25 @@ class SearchConfig(Options):
     greedy_tokens: int = option(200, "Tokens of greedy decoding.", low=1)
     margin: int = option(50, "Tokens that a looping text needs on each side of its onset.", low=1)
     batch_size: int = option(96, "Texts per batch of generation.", low=1)
+    answer_tokens: int | None = option(
+        None,
+        "Search logged loops, and greedy answers of up to this length, with ditto's loop finder. null: as the paper.",
+        low=1,
+    )
 
 
 @dataclass(frozen=True)
 class Text:
-    """`onset` is the position of the first token of the second copy; a text with no loop has period 0."""
+    """`onset` is the position of the first token of the second copy; a text with no loop has period 0.
+
+    A whole answer begins at `start`, after its prompt.
+    """
 
     tokens: list[int]
     onset: int = 0
     period: int = 0
     source: list[int] | None = None
+    start: int = 0
 
 
 @dataclass
@@ -97,12 +106,16 @@ def find_texts(
             found.clean = clean[: config.intervention_texts]
             found.candidates = indices.stop
             bar.update(len(found.looping) - bar.n)
+    warn_if_short(found, wanted)
+    return found
+
+
+def warn_if_short(found: Found, wanted: int) -> None:
     if len(found.looping) < wanted and ranks.is_main():
         logger.warning(
             "Found %d of %d looping texts in the budget of %d. Raise max_candidates, or give prompts.",
             *(len(found.looping), wanted, found.candidates),
         )
-    return found
 
 
 def _write(

@@ -29,19 +29,23 @@ class Traces:
 
     def top(self, count: int) -> list[Json]:
         """The neurons with the highest Δ_n, highest first."""
-        deltas = self.deltas
-        names = [(layer, index) for layer, values in enumerate(deltas) for index in range(len(values))]
-        values, order = torch.cat(deltas).sort(descending=True, stable=True)
-        return [
-            {"layer": names[at][0], "index": names[at][1], "delta": delta}
-            for at, delta in zip(order[:count].tolist(), values[:count].tolist(), strict=True)
-        ]
+        return highest(self.deltas, count, "delta")
 
     def of(self, neurons: Iterable[Json]) -> list[Json]:
         return [
             {"layer": n["layer"], "index": n["index"], "values": self.layers[n["layer"]][:, n["index"]].tolist()}
             for n in neurons
         ]
+
+
+def highest(scores: Sequence[Tensor], count: int, name: str) -> list[Json]:
+    """From each layer's scores, (neurons,), the best neurons first, each with its score under `name`."""
+    places = [(layer, index) for layer, values in enumerate(scores) for index in range(len(values))]
+    values, order = torch.cat(list(scores)).sort(descending=True, stable=True)
+    return [
+        {"layer": places[at][0], "index": places[at][1], name: value}
+        for at, value in zip(order[:count].tolist(), values[:count].tolist(), strict=True)
+    ]
 
 
 def mean_traces(model: nn.Module, texts: Sequence[Text], window: int, module: str | None = None) -> Traces:

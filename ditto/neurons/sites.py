@@ -19,7 +19,7 @@ Visitor = Callable[[int, Tensor, Tensor], Tensor | None]
 
 _ACTIVATIONS = tuple({entry[0] if isinstance(entry, tuple) else entry for entry in ACT2CLS.values()})
 _HOW_TO_NAME = (
-    "Name one module per layer whose output is the neurons, with --module (module= in Python) and a pattern such as "
+    "Name one module per layer whose output is the neurons, with the setting module and a pattern such as "
     "'*.mlp.act_fn'. print(model) lists the names."
 )
 

@@ -52,14 +52,21 @@ def neuron_tables(result: Json) -> list[Table]:
     ]
     for kind, experiment in result["interventions"].items():
         rows = [
-            [str(row["k"]), str(row["top_loops"]), str(row["random_loops"])]
+            [str(row["k"]), _loops_in(row, "top"), _loops_in(row, "random")]
             + [MEASURES["perplexity"].text(row[key]) for key in ("top_perplexity", "random_perplexity")]
             for row in experiment["rows"]
         ]
         unchanged = MEASURES["perplexity"].text(experiment["perplexity"])
-        title = f"{kind.title()}: {experiment['texts']} texts, perplexity {unchanged} with no change"
+        loops = f"{experiment['loops']} loops and " if "loops" in experiment else ""
+        title = f"{kind.title()}: {experiment['texts']} texts; {loops}perplexity {unchanged} with no change"
         tables.append(Table(title, ["K", "Loops, top", "Loops, random", "Perplexity, top", "Perplexity, random"], rows))
     return tables
+
+
+def _loops_in(row: Json, choice: str) -> str:
+    """The count, with the interval of its share. The first release stored none."""
+    interval = row.get(f"{choice}_interval")
+    return f"{row[f'{choice}_loops']}" + (" [{:.0%}, {:.0%}]".format(*interval) if interval else "")
 
 
 def neuron_change_table(change: Json, title: str) -> Table:

@@ -9,11 +9,10 @@ from typing import Any
 from transformers import TrainerCallback
 
 from ditto import storage
-from ditto.data.examples import examples_of_texts
+from ditto.data.examples import Example, Row
 from ditto.metrics.scoring import scalars
-from ditto.models.structure import base_of, is_seq2seq, position_limit
 from ditto.neurons.looping_texts import Found
-from ditto.neurons.study import NeuronConfig, NeuronStudy, compare_neurons
+from ditto.neurons.study import NeuronConfig, NeuronStudy, Prompts, compare_neurons, study_of
 from ditto.storage import Json
 from ditto.training.reporters import report
 from ditto.training.tokenizer import require_tokenizer
@@ -32,12 +31,12 @@ class RepetitionNeuronCallback(TrainerCallback):
 
     Args:
         config: how many texts to look for, and how to score them.
-        prompts: texts whose beginnings the model continues. By default it starts from nothing, as in the paper.
+        prompts: texts or conversations, as for `find_repetition_neurons`.
         each_evaluation: also measure at each of the trainer's evaluations.
     """
 
     def __init__(
-        self, config: NeuronConfig | None = None, *, prompts: Sequence[str] = (), each_evaluation: bool = False
+        self, config: NeuronConfig | None = None, *, prompts: Prompts = (), each_evaluation: bool = False
     ) -> None:
         self.result: Json = {}
         self._config = replace(config or NeuronConfig(), intervention_texts=0)
@@ -48,10 +47,7 @@ class RepetitionNeuronCallback(TrainerCallback):
         model, path = context["model"], Path(args.output_dir) / FILE_NAME
         with random_state_kept():
             tokenizer = require_tokenizer(model, context.get("processing_class"))
-            examples = examples_of_texts(
-                self._prompts, tokenizer, position_limit(base_of(model).config), is_seq2seq(model)
-            )
-            self._study = study = NeuronStudy(model, tokenizer, self._config, examples, args.seed)
+            self._study = study = self._make_study(model, tokenizer, args.seed)
             if state.global_step and path.exists():
                 self.result = storage.load(path)
                 self.result["history"] = [
@@ -72,6 +68,9 @@ class RepetitionNeuronCallback(TrainerCallback):
 
     def on_train_end(self, args: Any, state: Any, control: Any, **context: Any) -> None:
         self._measure(args, state)
+
+    def _make_study(self, model: Any, tokenizer: Any, seed: int) -> NeuronStudy:
+        return study_of(model, tokenizer, self._config, self._prompts, seed)
 
     def _measure(self, args: Any, state: Any) -> None:
         if self._study is None or "before" not in self.result:
@@ -97,3 +96,14 @@ class RepetitionNeuronCallback(TrainerCallback):
     def _save(self, args: Any, state: Any) -> None:
         if state.is_world_process_zero:
             storage.save(Path(args.output_dir) / FILE_NAME, self.result)
+
+
+class TokenisedNeuronCallback(RepetitionNeuronCallback):
+    """For the commands, whose prompts and logged loops are tokens already."""
+
+    def __init__(self, config: NeuronConfig, examples: Sequence[Example], logged: Sequence[Row]) -> None:
+        super().__init__(config)
+        self._examples, self._logged = examples, logged
+
+    def _make_study(self, model: Any, tokenizer: Any, seed: int) -> NeuronStudy:
+        return NeuronStudy(model, tokenizer, self._config, self._examples, seed, self._logged)
