@@ -60,7 +60,8 @@ def in_batches(method: Method) -> Method:
 def product_speed(size: int = 2048) -> float:
     """FLOP per CPU second of a large matrix product: the best of three, by the faster library."""
     matrix, seconds = torch.randn(size, size), []
-    for product in [torch.mm, *[onednn.linear] * onednn.suits_onednn(matrix)] * 3:
+    products: list[Any] = [torch.mm, onednn.linear] if onednn.suits_onednn(matrix) else [torch.mm]
+    for product in products * 3:
         began = time.process_time()
         product(matrix, matrix)
         seconds.append(time.process_time() - began)

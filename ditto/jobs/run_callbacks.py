@@ -28,7 +28,7 @@ class QuietProgress(ProgressCallback):
         self._seconds_after = seconds_after
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **context: Any) -> None:
-        super().on_train_begin(args, state, control, **context)  # type: ignore[no-untyped-call]
+        super().on_train_begin(args, state, control, **context)
         self._began, self._first_step = time.monotonic(), state.global_step
         if self.training_bar is not None:
             self.training_bar.bar_format = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}{postfix}]"
@@ -40,7 +40,7 @@ class QuietProgress(ProgressCallback):
         minutes = ceil((per_update * (state.max_steps - state.global_step) + self._seconds_after) / 60)
         if self.training_bar is not None:
             self.training_bar.set_description(f"Training, about {minutes} min left in all", refresh=False)
-        super().on_step_end(args, state, control, **context)  # type: ignore[no-untyped-call]
+        super().on_step_end(args, state, control, **context)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Json, **_: Any) -> None:
         shown = {name: f"{value:.3g}" for name, value in logs.items() if name.endswith("_loss") and "eval" not in name}

@@ -67,7 +67,7 @@ class _Forward:
             return torch.as_tensor(type(layer).forward(layer, inputs))
         if not torch.is_grad_enabled():
             return self.times_weight(inputs, layer.bias)
-        return torch.as_tensor(_Linear.apply(inputs, self._weight, layer.bias, self))  # type: ignore[no-untyped-call]
+        return torch.as_tensor(_Linear.apply(inputs, self._weight, layer.bias, self))
 
     def times_weight(self, inputs: Tensor, bias: Tensor | None) -> Tensor:
         return linear(inputs, self._reordered if self._reorder else self._weight, bias)
