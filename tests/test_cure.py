@@ -142,12 +142,12 @@ def test_the_choice_loss_is_the_largest_loss_of_lead_that_matters():
 
 def test_a_fine_tune_whose_answers_are_not_stuck_is_the_stock_trainers(tmp_path):
     def make(**choice):
-        net = tiny.model("phi", attention_dropout=0.3)
+        net = tiny.model("phi", attention_dropout=0.3, hidden_act="gelu")
         net.lm_head.bias.data[END] = 20
         return tiny.trainer(tmp_path, net=net, max_steps=6, **choice)
 
     ours = make(config=DittoConfig())
-    torch.testing.assert_close(trained(ours), trained(make(kind=Trainer)), rtol=0, atol=1e-6)
+    torch.testing.assert_close(trained(ours), trained(make(kind=Trainer)), rtol=0, atol=0)
     assert logged(ours, "mined_answers")[-1] > 0
     assert ours.ditto_reference is None
 

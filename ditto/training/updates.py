@@ -16,6 +16,7 @@ from transformers.trainer_utils import get_last_checkpoint
 from ditto import ranks
 from ditto.data.examples import Row
 from ditto.errors import DittoError
+from ditto.models.chunked_loss import chunk_rows
 from ditto.models.layers import fuse_activations
 from ditto.models.logprobs import Batch, batch_of_labels
 from ditto.models.reference import ReferenceModel
@@ -224,12 +225,16 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
         """The micro-batch's part of the stream's mean loss, as a scalar."""
         term, *other_terms = work.stream.terms
         is_plain_mle = isinstance(term, CrossEntropy) and not other_terms
-        if isinstance(work.rows, Batch) and is_plain_mle and self._has_own_data_loss():
-            total = term.weight * self._own_data_loss(model, inputs, work.rows)
-        else:
-            total = self._stream_loss(model, work.stream, work.rows or [Row([pad_id(model)] * 2, start=2)])
         # The engines average gradients over the ranks, and the count spans the ranks already.
-        return total * (ranks.world_size() / max(work.total_tokens, 1))
+        tokens_per_rank = max(work.total_tokens, 1) / ranks.world_size()
+        if (
+            isinstance(data := work.rows, Batch)
+            and is_plain_mle
+            and (self._has_own_data_loss() or self._is_small(data))
+        ):
+            return self._own_data_loss(model, inputs, data) * (term.weight * int(data.scored.sum()) / tokens_per_rank)
+        total = self._stream_loss(model, work.stream, work.rows or [Row([pad_id(model)] * 2, start=2)])
+        return total * (1 / tokens_per_rank)
 
     def _backward_at_once(self, loss: Tensor) -> Tensor:
         """Frees a stream's activations before the next one runs. Engines that act on a backward pass get one."""
@@ -247,8 +252,16 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
             or getattr(base_of(self.model).config.get_text_config(), "output_router_logits", False)
         )
 
+    def _is_small(self, data: Batch) -> bool:
+        """Chunks save nothing on so few logits, and by the parent's loss a fine-tune is `Trainer`'s bit for bit."""
+        tokens, words = data.targets.numel(), base_of(self.model).config.get_text_config().vocab_size
+        is_default = self.ditto_config.mines_long_answers and self.ditto_config.penalises
+        return (
+            is_default and ranks.world_size() == 1 and bool(data.scored.any()) and chunk_rows(tokens, words) == tokens
+        )
+
     def _own_data_loss(self, model: nn.Module, inputs: dict[str, Any], data: Batch) -> Tensor:
-        """The parent's loss, as a sum over the micro-batch's tokens."""
+        """The parent's loss, as a mean over the micro-batch's tokens."""
         batch = {key: value for key, value in inputs.items() if key != _WORK_KEY}
         if "decoder_input_ids" in data.inputs:
             batch["decoder_input_ids"] = data.inputs["decoder_input_ids"]
@@ -257,6 +270,5 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
         mean = super().compute_loss(model, batch, num_items_in_batch=mine if self.compute_loss_func else None)
         if self.compute_loss_func and self.args.average_tokens_across_devices:
             mean = mean / ranks.world_size()
-        total: Tensor = mean * mine
-        self._means.add("mle_loss", total, count=mine)
-        return total
+        self._means.add("mle_loss", mean * mine, count=mine)
+        return torch.as_tensor(mean)
