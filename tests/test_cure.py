@@ -129,12 +129,18 @@ def test_the_choice_loss_is_the_largest_loss_of_lead_that_matters():
     net, before = (tiny.model(vocab_size=20, initializer_range=0.5) for _ in range(2))
     reference = ReferenceModel(net)
     net.lm_head.weight.data.add_(0.3 * torch.randn_like(net.lm_head.weight))
-    row, losses = Row([4, 5, 6, 7, 8, 9, 5, 6], 1, marks={"stale": [0] * 7 + [1]}), []
-    ours, theirs = (model(torch.tensor([row.tokens])).logits[0, :6] for model in (net, before))
-    for p, q in zip(ours, theirs.detach(), strict=True):
+    net.lm_head.weight.data[END] *= -3
+    marks = {"stale": [0] * 6 + [1] * 7, "pressure": [0] * 12 + [1]}
+    row, losses = Row([4, 5, 6, 7, 8, 9, 5, 6, 7, 8, 9, 5, 6], 1, marks=marks), []
+    ours, theirs = (model(torch.tensor([row.tokens])).logits[0, :11] for model in (net, before))
+    for p, q, is_stale in zip(ours, theirs.detach(), marks["stale"][1:], strict=False):
         first = q.argmax()
         lost = max(min(q[first] - q[c], 4 if c == END else 2) - (p[first] - p[c]) for c in range(20))
+        if is_stale:
+            lead_over_the_end = max(p[c] for c in range(20) if c != END) - p[END]
+            lost = max(min(q[first] - q[END], 2) - lead_over_the_end, 0) * (first != END)
         losses.append(lost**2 / 2 if lost < 1 else lost - 0.5)
+    assert any(losses[5:])
     assert min(losses) < 0.5 < max(losses)
     stream = replace(build_recipe(DittoConfig(learn_data=False))[1], terms=[SameChoice(1.0)])
     torch.testing.assert_close(StreamLoss(reference, {END})(net, stream, [row]), sum(losses), rtol=1e-4, atol=1e-4)

@@ -21,6 +21,7 @@ from ditto.errors import DittoError, require_extra
 from ditto.evaluation.evaluator import Evaluator
 from ditto.generation.own_text import own_requests, sample_own_text
 from ditto.io.reading import Source
+from ditto.jobs.aiming import check_aim
 from ditto.jobs.arguments import training_arguments
 from ditto.jobs.defaults import default_learning_rate, edition_of, resolve, resolve_loading, resolve_recipe
 from ditto.jobs.editing import save_edited
@@ -115,6 +116,7 @@ class Experiment:
                 "The data holds prompts with no answers to learn, and this recipe mines none. Give data with "
                 "answers, or use the default recipe."
             )
+        check_aim(self.config, self.original)
         check_folder(self.folder, self._record)
         return corpus
 

@@ -1,6 +1,7 @@
 """One stage of training, from a checkpoint to a plain model folder."""
 
 import logging
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from ditto.data.collator import Collator
 from ditto.data.corpus import Corpus, as_columns
 from ditto.data.vocabulary import Vocabulary
 from ditto.evaluation.evaluator import Evaluator
+from ditto.jobs.aiming import aim
 from ditto.jobs.folder import appearing_whole, last_whole_checkpoint
 from ditto.jobs.run_callbacks import Candidates, Clock, QuietProgress, SaveOnSigterm, StopWhenCured
 from ditto.jobs.run_config import RunConfig
@@ -102,6 +104,10 @@ def fit(
 
     resume = last_whole_checkpoint(Path(args.output_dir))
     with settings_kept(trainer.model), onednn_layers(trainer.model, is_training=True), sigterm.listening():
+        if config.run.aim and config.ditto.mines_long_answers and config.ditto.method == "ditto":
+            began, folder = time.monotonic(), trainer.mined_folder
+            trainer.served_answers = aim(trainer.model, start, corpus, config, folder, args.seed, resume is not None)
+            clock.seconds_before = time.monotonic() - began
         trainer.train(resume_from_checkpoint=resume)
     seconds, state = clock.seconds, trainer.state
     _save(trainer, start, config, target)

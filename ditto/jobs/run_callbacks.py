@@ -75,8 +75,11 @@ def _is_cured(metrics: Json) -> bool:
 class Clock(TrainerCallback):
     """The seconds of training, those before a resume included."""
 
+    # Of work that the command does before the trainer starts.
+    seconds_before = 0.0
+
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._began = time.monotonic() - float(state.stateful_callbacks.get(_SECONDS_KEY, 0))
+        self._began = time.monotonic() - float(state.stateful_callbacks.get(_SECONDS_KEY, self.seconds_before))
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         state.stateful_callbacks[_SECONDS_KEY] = self.seconds

@@ -23,6 +23,9 @@ class RunOptions(Options):
     lora: bool = option(False, "Train a LoRA adapter, which needs the peft extra.")
     lora_rank: int = option(16, "The adapter's rank.", low=1)
     lora_layers: int | None = option(None, "Adapt only this many top layers, which is faster. null: all.", low=1)
+    aim: bool = option(
+        False, "Let the new adapter read only what marks a loop. It then cures sooner, and changes less."
+    )
     merge: bool = option(False, "Merge the adapter into the saved model, and keep it in adapter/ too.")
     freeze_embeddings: bool = option(True, "Leave the embeddings and the output head as they are.")
     dropout: bool = option(False, "Keep the model's dropout, whose noise the anchor would have to fight.")

@@ -1,18 +1,17 @@
 """The first round of mining, through a server that has the same model."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from ditto.data.corpus import Corpus
-from ditto.data.examples import IGNORE, Example, Prompt, Row
+from ditto.data.examples import Prompt, Row
 from ditto.data.vocabulary import Vocabulary
 from ditto.errors import DittoError
 from ditto.generation.decoding import Decoding
 from ditto.generation.server import ServerGenerator
+from ditto.jobs.first_round import as_rows, first_prompts
 from ditto.jobs.run_config import RunConfig
 from ditto.models.loading import Checkpoint
-from ditto.models.structure import position_limit
-from ditto.recipe.sources.mining import fitted_prompts
-from ditto.seeding import rng_for
 
 _COMPARED_PROMPTS = 4
 
@@ -28,26 +27,16 @@ def check_endpoint(config: RunConfig, model: Checkpoint) -> None:
 
 
 def served_answers(config: RunConfig, model: Checkpoint, corpus: Corpus, journal: Path, seed: int) -> list[Row]:
-    """Each after its prompt, and with an end token if the model ended it."""
     assert config.run.endpoint
-    recipe, vocabulary, rng = config.ditto, model.vocabulary, rng_for(seed, "served prompts")
-    sample = corpus.train.select(rng.sample(range(len(corpus.train)), min(recipe.answers_per_round, len(corpus.train))))
-    examples = (Example(row["input_ids"], [label != IGNORE for label in row["labels"]]) for row in sample)
-    prompts, new_tokens = fitted_prompts(examples, vocabulary, recipe.answer_tokens, position_limit(model.config), rng)
-
+    recipe, vocabulary = config.ditto, model.vocabulary
+    prompts, new_tokens = first_prompts(recipe, model, corpus, seed)
     server = ServerGenerator(config.run.endpoint, config.run.endpoint_model, recipe.mining_batch_size, journal)
     # As text in our template, so that the server's own template has no say.
     texts = [Prompt([], text=vocabulary.as_typed(prompt.tokens)) for prompt in prompts]
     _check_tokenizer(server, [text.text for text in texts[:_COMPARED_PROMPTS]], vocabulary)
     answers = server.complete(texts, Decoding(new_tokens=new_tokens), description="Mining on the server")
-    end = sorted(model.ends)[:1]
-    return [
-        Row(
-            prompt.tokens + vocabulary.encode(answer.text)[:new_tokens] + end * (answer.finish == "end"),
-            len(prompt.tokens),
-        )
-        for prompt, answer in zip(prompts, answers, strict=True)
-    ]
+    tokenised = [replace(answer, tokens=vocabulary.encode(answer.text)[:new_tokens]) for answer in answers]
+    return as_rows(prompts, tokenised, model.ends)
 
 
 def _check_tokenizer(server: ServerGenerator, texts: list[str], vocabulary: Vocabulary) -> None:

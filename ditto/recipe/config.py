@@ -32,13 +32,13 @@ class DittoConfig(Options):
     answer_reuse: int = option(2, "How often each mined answer is trained on.", low=1)
     mining_batch_size: int = option(64, "Answers generated side by side.", low=1)
     cure_after: float = option(0.67, "With learn_data, the share of the run that is plain fine-tuning.", low=0, high=1)
-    turn_weight: float = option(1.0, "Weight of the loss that ranks a new word above the next word of a repeat.", low=0)
+    turn_weight: float = option(0.4, "Weight of the loss that ranks a new word above the next word of a repeat.", low=0)
     turn_reach: float = option(2.5, "How many logits behind the repeat that word may be in the reference model.", low=0)
-    exit_weight: float = option(2.0, "Weight of the loss that ends a stuck answer after a sentence or a line.", low=0)
+    exit_weight: float = option(3.0, "Weight of the loss that ends a stuck answer after a sentence or a line.", low=0)
     hold: float = option(2.0, "Without learn_data, weight of the KL from the reference on all other tokens.", low=0)
-    choice_weight: float = option(1.0, "Without learn_data, weight of the loss that keeps its first choices.", low=0)
+    choice_weight: float = option(2.0, "Without learn_data, weight of the loss that keeps its first choices.", low=0)
     task_share: float = option(1.0, "The share of rows in which repeating is right, such as lists and tables.", low=0)
-    task_weight: float = option(1.0, "Weight of those rows beside the mined ones.", low=0)
+    task_weight: float = option(2.0, "Weight of those rows beside the mined ones.", low=0)
 
     # Of short mining, which the paper's method and the rivals have too.
     decay: float = option(0.5, "λ: a repeat should be this many times as likely as one copy earlier.", low=0, high=1)

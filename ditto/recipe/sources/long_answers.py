@@ -5,11 +5,11 @@ from itertools import groupby
 from math import ceil
 from random import Random
 
-from ditto.data.examples import Prompt, Row
+from ditto.data.examples import Row
 from ditto.models.structure import base_of, position_limit
 from ditto.recipe.sources.made_up_loops import with_made_up_loop
 from ditto.recipe.sources.mining import mine_answers
-from ditto.recipe.sources.stuck_marks import is_break, is_stuck, marked_row
+from ditto.recipe.sources.stuck_marks import is_break, is_stuck, marked_again, marked_row
 from ditto.recipe.stream import Update
 from ditto.seeding import rng_for
 from ditto.storage import Json
@@ -57,7 +57,8 @@ class LongAnswers:
         logged = memory.queues.get("logged", [])
         taken, memory.queues["logged"] = logged[: count // 2], logged[count // 2 :]
         taken += memory.queues.pop("served", [])[: count - len(taken)]
-        rows = [self._marked_logged_row(row, update) for row in taken] + self._mine(update, count - len(taken))
+        rows = [marked_again(row, update.ends, update.vocabulary, self.reach) for row in taken]
+        rows += self._mine(update, count - len(taken))
         stuck, earlier = list(filter(is_stuck, rows)), memory.queues.get("stuck", [])
         memory.counts["stuck_answers"] += len(stuck)
         update.keep("update", [_readable(row, update) for row in rows])
@@ -90,12 +91,7 @@ class LongAnswers:
         answer = [token for token in row.tokens[row.start :] if token not in update.ends]
         tokens = row.tokens[: row.start] + with_made_up_loop(answer, update.vocabulary, rng)
         limit = position_limit(base_of(update.model).config)
-        return self._marked_logged_row(Row(tokens[:limit], row.start, row.source), update)
-
-    def _marked_logged_row(self, row: Row, update: Update) -> Row:
-        prompt, answer = Prompt(row.tokens[: row.start], row.source), row.tokens[row.start :]
-        end = answer.pop() if answer and answer[-1] in update.ends else None
-        return marked_row(prompt, answer, end, update.vocabulary, self.reach)
+        return marked_again(Row(tokens[:limit], row.start, row.source), update.ends, update.vocabulary, self.reach)
 
 
 def _readable(row: Row, update: Update) -> Json:

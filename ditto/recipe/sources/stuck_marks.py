@@ -1,7 +1,7 @@
 """Finding where an answer is stuck, token by token."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import accumulate
 
 import regex
@@ -77,6 +77,13 @@ def marked_row(prompt: Prompt, answer: list[int], end: int | None, vocabulary: V
     if any(exits := _reasoning_exits(tokens, vocabulary)):
         marks["exit"] = exits
     return Row(tokens, start, prompt.source, marks=marks)
+
+
+def marked_again(row: Row, ends: Collection[int], vocabulary: Vocabulary, reach: float) -> Row:
+    """`marked_row` for an answer that stands after its prompt already, such as a logged one."""
+    prompt, answer = Prompt(row.tokens[: row.start], row.source), row.tokens[row.start :]
+    end = answer.pop() if answer and answer[-1] in ends else None
+    return marked_row(prompt, answer, end, vocabulary, reach)
 
 
 def is_stuck(row: Row) -> bool:

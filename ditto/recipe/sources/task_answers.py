@@ -46,7 +46,7 @@ class TaskAnswers:
         vocabulary, limit = update.vocabulary, position_limit(base_of(update.model).config)
         is_chat, new_tokens = bool(vocabulary.tokenizer.chat_template), min(_ANSWER_TOKENS, limit // 2)
         tasks = make_tasks("train", count, update.seed, is_chat)
-        rows = [_right_answer(task, vocabulary) for task in tasks]
+        rows = [right_answer(task, vocabulary) for task in tasks]
         # A base model has no answer of its own that ends.
         if is_chat:
             prompts = [Prompt(encode_request(task.conversation, vocabulary)[new_tokens - limit :]) for task in tasks]
@@ -59,7 +59,7 @@ class TaskAnswers:
         return [Row(row.tokens[:limit], row.start) for row in rows if row.start < min(len(row.tokens), limit)]
 
 
-def _right_answer(task: Task, vocabulary: Vocabulary) -> Row:
+def right_answer(task: Task, vocabulary: Vocabulary) -> Row:
     if not vocabulary.tokenizer.chat_template:
         start = len(vocabulary.opening + vocabulary.encode(task.prompt))
         return Row(vocabulary.opening + vocabulary.encode(task.prompt + task.answer), start)

@@ -1,0 +1,99 @@
+"""Showing a new adapter where the model is stuck, before it is trained."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from torch import nn
+
+from ditto import ranks, storage
+from ditto.data.corpus import Corpus
+from ditto.data.examples import Row
+from ditto.data.vocabulary import Vocabulary
+from ditto.errors import DittoError
+from ditto.generation.decoding import Decoding
+from ditto.generation.local import LocalGenerator
+from ditto.jobs.first_round import as_rows, first_prompts
+from ditto.jobs.run_config import RunConfig
+from ditto.models.aiming import Target, aim_lora, keep_aim
+from ditto.models.loading import Checkpoint
+from ditto.models.structure import position_limit
+from ditto.recipe.sources.made_up_loops import with_made_up_loop
+from ditto.recipe.sources.stuck_marks import is_break, is_stuck, marked_again
+from ditto.recipe.sources.task_answers import right_answer
+from ditto.seeding import rng_for
+from ditto.storage import Json
+from ditto.tasks.catalog import make_tasks
+
+logger = logging.getLogger(__name__)
+
+_TASKS = 42
+_FEWEST_STUCK = 4
+
+
+def check_aim(config: RunConfig, model: Checkpoint) -> None:
+    if not config.run.aim:
+        return
+    if not config.run.lora or model.seq2seq or model.is_adapter or ranks.world_size() > 1:
+        raise DittoError("--aim needs --lora, a causal model that is no adapter, and a single process. Add --no-aim.")
+    if config.ditto.learn_data:
+        raise DittoError("An aimed adapter can only cure, and not learn the data. Add --no-learn-data, or --no-aim.")
+
+
+def aim(
+    model: nn.Module, start: Checkpoint, corpus: Corpus, config: RunConfig, folder: Path, seed: int, resumes: bool
+) -> list[Row]:
+    """Returns the first round of answers, which is kept in `folder`. A checkpoint holds the aim itself."""
+
+    def mine() -> Json:
+        prompts, new_tokens = first_prompts(config.ditto, start, corpus, seed)
+        decoding = Decoding(
+            new_tokens=new_tokens, stop_at_loop=True, generation_batch_size=config.ditto.mining_batch_size
+        )
+        generator = LocalGenerator(model, start.vocabulary, start.ends)
+        answers = generator.complete(prompts, decoding, description="Mining answers")
+        return {"rows": list(map(asdict, as_rows(prompts, answers, start.ends)))}
+
+    answers = corpus.served_answers or [Row(**row) for row in storage.cached(folder / "first.json", mine)["rows"]]
+    logged = corpus.logged_loops[: config.ditto.answers_per_round]
+    rows = [marked_again(row, start.ends, start.vocabulary, reach=1) for row in (*answers, *logged)]
+    if (stuck := sum(map(is_stuck, rows))) < _FEWEST_STUCK:
+        logger.warning("Only %d answers are stuck, too few to aim the adapter by. It is trained as usual.", stuck)
+    elif resumes:
+        keep_aim(model)
+    else:
+        aim_lora(model, _targets(rows, start, seed))
+    return answers
+
+
+def _targets(rows: Sequence[Row], model: Checkpoint, seed: int) -> list[Target]:
+    """The marked answers, a loop made up from each healthy one, and tasks in which repeating is right."""
+    vocabulary, positions, rng = model.vocabulary, position_limit(model.config), rng_for(seed, "aim")
+    targets = [_target(row, vocabulary, "mined") for row in rows]
+    for row in (row for row in rows if not is_stuck(row)):
+        answer = [token for token in row.tokens[row.start :] if token not in model.ends]
+        tokens = row.tokens[: row.start] + with_made_up_loop(answer, vocabulary, rng)
+        made_up = marked_again(Row(tokens[:positions], row.start), model.ends, vocabulary, reach=1)
+        targets.append(_target(made_up, vocabulary, "made up"))
+    for task in make_tasks("train", _TASKS, seed, model.is_chat):
+        tokens = right_answer(task, vocabulary).tokens[:positions]
+        targets.append(Target(tokens, list(range(len(tokens))), {}))
+    return targets
+
+
+def _target(row: Row, vocabulary: Vocabulary, origin: str) -> Target:
+    """A mark belongs to the token that is predicted, which is one after the input."""
+
+    def inputs_before(mark: str) -> list[int]:
+        return [index - 1 for index, value in enumerate(row.marks.get(mark, [])) if value]
+
+    pieces, exits = vocabulary.pieces(row.tokens), inputs_before("pressure")
+    groups = {
+        f"{origin} breaks": [index for index in exits if is_break(pieces, index + 1)],
+        "no breaks": [index for index in exits if not is_break(pieces, index + 1)],
+        f"{origin} turns": inputs_before("turn"),
+    }
+    stale = set(inputs_before("stale")) if is_stuck(row) else set()
+    held = [index for index in range(len(row.tokens) - 1) if index not in stale and origin == "mined"]
+    return Target(row.tokens, held, groups)
