@@ -5,7 +5,8 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 .PHONY: demo docs gpu-check test lint test-install
 
 demo: .venv/.core
-	$(BIN)/ditto train distilbert/distilgpt2 --out runs/demo --checks 0
+	$(BIN)/ditto train HuggingFaceTB/SmolLM2-135M-Instruct --config configs/chat_cure_cpu.yaml --out runs/demo \
+		--max_steps 96 --answers-per-round 48 --prompts 32 $(FLAGS)
 
 docs: .venv/.core
 	$(BIN)/python docs/settings_tables.py
@@ -29,7 +30,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.core: pyproject.toml constraints.txt | $(BIN)/python
-	$(PIP) --editable .
+	$(PIP) --editable ".[peft]"
 	touch $@
 
 # After the core, since DeepSpeed looks for torch as it builds.

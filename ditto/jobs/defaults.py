@@ -25,6 +25,9 @@ FIRST_EDITION, TODAYS_EDITION = "v0.1", "v0.2"
 _LENGTHS = ("prefix_tokens", "new_tokens")
 _UPDATES = 100
 _LEARNING_RATE, _LORA_LEARNING_RATE = 1.5e-4, 1e-3
+# An aimed adapter can hardly touch healthy text, so it bears a harder push.
+_AIMED_LEARNING_RATE = 3e-3
+_AIMED_RECIPE: Json = {"turn_weight": 3.5, "turn_reach": 4.0, "exit_weight": 7.0, "hold": 4.0, "choice_weight": 4.0}
 _WARM_UP = 5
 _TUNED_WIDTH, _TUNED_WEIGHT_SIZE = 768, 0.125
 
@@ -59,6 +62,8 @@ def resolve_recipe(given: Given, has_data: bool, edition: str = TODAYS_EDITION) 
     preset = DittoConfig.preset("v0.1" if is_first_edition and given.preset == "default" else given.preset)
     if changes.keys() & {*SHORT_SETTINGS} and "mining" not in changes:
         preset = replace(preset, mining="short")
+    if given.sections["run"].get("aim") and given.preset == "default" and replace(preset, **changes).mines_long_answers:
+        preset = replace(preset, **_AIMED_RECIPE)
     recipe = replace(preset, **changes)
     # The first edition held the model to itself even under --mix 0, and its runs go on so.
     if not has_data and (recipe.penalises or is_first_edition):
@@ -113,11 +118,11 @@ def _resolve_training(given: Json) -> Json:
     return {**defaults, **given}
 
 
-def default_learning_rate(model: Checkpoint, lora: bool) -> float:
+def default_learning_rate(model: Checkpoint, lora: bool, aim: bool = False) -> float:
     """Adam moves each weight by about the rate, which is a larger change to small weights and to a wide layer."""
     if lora:
         model.load_for_checking()
-        return _LORA_LEARNING_RATE
+        return _AIMED_LEARNING_RATE if aim else _LORA_LEARNING_RATE
     width = getattr(model.config.get_text_config(), "hidden_size", _TUNED_WIDTH)
     scale = min(_TUNED_WIDTH / width, 1) * min(model.weight_size() / _TUNED_WEIGHT_SIZE, 1)
     # Rounded, so that another machine resumes with the same number.
