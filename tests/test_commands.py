@@ -15,7 +15,7 @@ from ditto import DittoConfig, RepetitionCallback
 from ditto.cli.main import main
 from ditto.cli.short_help import SHORT_HELP
 from ditto.jobs import experiment
-from ditto.jobs.compare import METHODS
+from ditto.jobs.compare import USUAL_METHODS
 from ditto.jobs.defaults import default_learning_rate, resolve, resolve_recipe
 from ditto.jobs.folder import claimed
 from ditto.jobs.given import Given
@@ -240,9 +240,12 @@ def test_a_resumed_run_does_not_tokenise_again(cli, train, tmp_path, monkeypatch
     with monkeypatch.context() as patch:
         patch.setattr(experiment, "fit", None)
         with pytest.raises(TypeError):
-            cli(*train("--checks", 0, data="chats.jsonl"))
+            cli(*train("--checks", 0, "--max-prompted-length", 32, data="chats.jsonl"))
     monkeypatch.setattr(experiment, "build_corpus", None)
-    assert "read instruction as" in cli(*train("--checks", 0, data="chats.jsonl"))["warnings"][0]
+    assert (
+        "--max-prompted-length"
+        in cli(*train("--checks", 0, "--max-prompted-length", 32, data="chats.jsonl"))["warnings"][0]
+    )
     assert not (tmp_path / "run" / "tokenised").exists()
 
 
@@ -259,9 +262,9 @@ def test_a_chat_model_with_lora(cli, train, tmp_path, merge):
 def test_compare_fills_one_table_and_resumes(cli, train, monkeypatch):
     command = train("--max_steps", 2, name="compare")
     methods = cli(*command)["methods"]
-    assert list(methods) == [*METHODS, "human"]
+    assert list(methods) == [*USUAL_METHODS, "human"]
     assert methods["no_repeat_ngram"]["rep_3"] == 0 < methods["untrained"]["rep_3"]
-    assert len({methods[name]["perplexity"] for name in METHODS}) == 9
+    assert len({methods[name]["perplexity"] for name in USUAL_METHODS}) == 9
     monkeypatch.setattr(experiment, "fit", None)
     assert cli(*command)["methods"] == methods
 
