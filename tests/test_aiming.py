@@ -2,7 +2,6 @@
 
 import json
 
-import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -10,24 +9,70 @@ from safetensors.torch import load_file
 from ditto.jobs import fitting
 from ditto.models.adapters import add_lora
 from ditto.models.aiming import Target, aim_lora
+from ditto.models.detectors import DetectorFit
+from ditto.models.feed_forward import feed_forwards
+from ditto.models.reference import ReferenceModel
+from ditto.neurons.sites import NeuronSites
 from tests import tiny
 
 
-@pytest.mark.parametrize("length", [12, 90], ids=["fewer tokens than inputs", "more"])
-def test_a_row_of_the_adapter_is_fishers_discriminant(length):
-    net, tokens = add_lora(tiny.model(), 3).eval(), list(range(10, 10 + length))
-    layer, seen = net.base_model.model.model.layers[1].mlp.down_proj, []
-    with layer.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0][0].detach().numpy())):
-        before = net(torch.tensor([tokens])).logits
-    held, marked = seen[0][:-2], seen[0][-2:]
-    moment = held.T @ held / len(held)
-    expected = np.linalg.solve(moment + 0.1 * np.median(moment.diagonal()) * np.eye(32), marked.mean(0))
+def test_a_detector_fires_on_new_tokens_of_its_kind_and_on_no_others():
+    torch.manual_seed(0)
+    mixing, shared, sign = torch.randn(24, 24) * torch.logspace(-0.5, 0.5, 24), torch.eye(24)[0], torch.eye(24)[1]
 
-    aim_lora(net, [Target(tokens, list(range(length - 2)), {"loop": [length - 2, length - 1]})])
-    weight = layer.lora_A["default"].weight
-    assert torch.cosine_similarity(weight[0], torch.tensor(expected), dim=0) > 0.999
-    assert not (weight[1:].any() or weight.requires_grad)
-    torch.testing.assert_close(net(torch.tensor([tokens])).logits, before)
+    def inputs(count, stuck=0.0):
+        return (torch.randn(count, 24) * (1 - shared) + 10 * shared + stuck * sign) @ mixing
+
+    fit = DetectorFit(inputs(4000), inputs(2000))
+    clear, faint = (fit.detector([inputs(20, stuck) for _ in range(10)]) for stuck in (9.0, 2.0))
+    assert (inputs(500, 9.0) @ clear.weights > 0).float().mean() > 0.98
+    assert all((inputs(500) @ detector.weights).max() < 0 for detector in (clear, faint))
+    assert clear.loss < faint.loss
+    torch.testing.assert_close(inputs(500) @ fit.constant, torch.ones(500), atol=0.25, rtol=0)
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma2", "phi3", "gpt2", "gpt_neox", "phi", "opt"])
+def test_rewired_neurons_read_their_gates_and_write_nothing(family, monkeypatch):
+    monkeypatch.setitem(tiny.FAMILIES, "phi3", tiny.FAMILIES["llama"])
+    tokens, neurons, plain = torch.arange(10, 30)[None], torch.tensor([3, 17]), tiny.model(family)
+    with NeuronSites(plain).visiting(lambda layer, values, _: values.index_fill(2, neurons, 0) if layer else None):
+        without_them = plain(tokens).logits
+
+    net = add_lora(tiny.model(family), 4, top_layers=1, only_feed_forward=True).eval()
+    block, gates, constant, seen = feed_forwards(net)[1], torch.randn(2, 16), torch.randn(16), {}
+    block.rewire(neurons, gates, constant, pace=0.3)
+    for layer in (block.gate, block.down):
+        layer.register_forward_pre_hook(lambda layer, arguments: seen.update({layer: arguments[0].flatten(0, -2)}))
+    torch.testing.assert_close(net(tokens).logits, without_them, atol=1e-4, rtol=0)
+    inputs, activation = seen[block.gate], NeuronSites(plain).modules[1]
+    expected = activation(inputs @ gates.T) * (inputs @ constant[:, None] if block.up else 1)
+    torch.testing.assert_close(seen[block.down][:, neurons], expected, atol=1e-4, rtol=1e-4)
+
+
+def aimed_at_token_300():
+    net = add_lora(tiny.model("gpt2", n_embd=32, n_inner=64), 6, only_feed_forward=True).eval()
+    net.get_input_embeddings().weight.data.add_(0.1 * torch.tensor([1.0, -1.0] * 16))  # the shared direction
+    reference, texts = ReferenceModel(net), torch.randint(10, 16, (24, 20)).tolist()
+    held = list(range(20))
+    aim_lora(net, [Target([*text, 300], held, {"loop": [20]}, is_task=at % 2 > 0) for at, text in enumerate(texts)])
+    return net, reference
+
+
+def test_whatever_an_aimed_adapter_learns_acts_only_where_it_is_aimed():
+    net, tokens = aimed_at_token_300()[0], torch.tensor([[*torch.randint(10, 16, (20,)), 300]])
+    before = net(tokens).logits
+    for weight in filter(lambda weight: weight.requires_grad, net.parameters()):
+        weight.data.add_(torch.randn_like(weight))
+    change = (net(tokens).logits - before)[0].abs().amax(1)
+    assert change[:-1].max() < 1e-3 * change[-1]
+
+
+def test_running_the_reference_leaves_the_aim_frozen():
+    net, reference = aimed_at_token_300()
+    with reference():
+        pass
+    trained = [name for name, weight in net.named_parameters() if weight.requires_grad]
+    assert [name.split(".mlp.")[1] for name in trained] == ["c_proj.lora_B.default.weight"] * 2
 
 
 @pytest.fixture
@@ -59,10 +104,15 @@ def test_an_aimed_run_resumes_to_the_same_weights(cli, command, tmp_path, monkey
     assert cli(*command, tmp_path / "cut")["training"]["resumed"]
     whole, cut = (load_file(tmp_path / name / "model" / "adapter_model.safetensors") for name in ("whole", "cut"))
     torch.testing.assert_close(cut, whole)
-    assert not any(weight[8:].any() for name, weight in whole.items() if "lora_A" in name)
+    assert not any(weight[3:].any() for name, weight in whole.items() if "c_proj.lora_A" in name)
 
 
 def test_aiming_is_refused_where_it_cannot_work(mistake, saved, tmp_path):
-    command = ["train", saved / "gpt2", "--data", saved / "texts.txt", "--aim", "--out", tmp_path]
+    command = ["train", saved / "gpt2", "--data", saved / "texts.txt", "--aim", "--out", tmp_path / "run"]
     assert "--aim needs --lora" in mistake(*command)
     assert "--no-learn-data" in mistake(*command, "--lora")
+    command += ["--lora", "--no-learn-data"]
+    assert "--lora-rank of 6" in mistake(*command, "--lora-rank", 4)
+    tiny.model("mixtral").save_pretrained(tmp_path / "experts")
+    tiny.tokenizer().save_pretrained(tmp_path / "experts")
+    assert "dense feed-forward blocks" in mistake("train", tmp_path / "experts", *command[2:])

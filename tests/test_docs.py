@@ -56,7 +56,8 @@ def test_the_flags_of_long_commands_exist(line):
     name, *argv = shlex.split(line, comments=True)[1:]
     command, parser = import_module(f"ditto.cli.{name}"), Parser(name, None)
     command.add_arguments(parser)
-    assert (command.parse(parser, argv) if hasattr(command, "parse") else parser.parse_args(argv)).model
+    parsed = command.parse(parser, argv) if hasattr(command, "parse") else parser.parse_args(argv)
+    assert argv[0] in str(vars(parsed).values())
 
 
 @pytest.mark.parametrize("text", blocks("yaml"), ids=lambda _: "config")

@@ -74,12 +74,12 @@ def run(cli, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "config", sorted({path.stem for path in (ROOT / "configs").glob("*.yaml")} - {"wikitext103_paper", "cnndm_paper"})
 )
-def test_it_runs(run, config):
+def test_it_runs(run, config, tmp_path):
     small = {"chat_cure_cpu": ["--answer-tokens", 16], "chat_lora_gpu": ["--mined-tokens", 8]}
     results = run(config, *small.get(config, []))
     measured = results["methods"].values() if "methods" in results else [results["before"], results["after"]]
     if config == "chat_cure_cpu":  # prompts alone have no perplexity
-        assert results["training"]["history"][-1]["mined_answers"] > 0
+        assert any(path.read_text() for path in (tmp_path / "run" / "mined" / "model").glob("update*"))
     else:
         assert len({result.get("perplexity") for result in measured} - {None}) > 1
 

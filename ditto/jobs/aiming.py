@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from torch import nn
@@ -17,6 +17,7 @@ from ditto.generation.local import LocalGenerator
 from ditto.jobs.first_round import as_rows, first_prompts
 from ditto.jobs.run_config import RunConfig
 from ditto.models.aiming import Target, aim_lora, keep_aim
+from ditto.models.feed_forward import feed_forwards
 from ditto.models.loading import Checkpoint
 from ditto.models.structure import position_limit
 from ditto.recipe.sources.made_up_loops import with_made_up_loop
@@ -28,8 +29,10 @@ from ditto.tasks.catalog import make_tasks
 
 logger = logging.getLogger(__name__)
 
-_TASKS = 42
+_TASKS = 126
 _FEWEST_STUCK = 4
+# Three neurons a layer, and twice the rank where one projection holds both of their inputs.
+_LOWEST_RANK = 6
 
 
 def check_aim(config: RunConfig, model: Checkpoint) -> None:
@@ -39,6 +42,12 @@ def check_aim(config: RunConfig, model: Checkpoint) -> None:
         raise DittoError("--aim needs --lora, a causal model that is no adapter, and a single process. Add --no-aim.")
     if config.ditto.learn_data:
         raise DittoError("An aimed adapter can only cure, and not learn the data. Add --no-learn-data, or --no-aim.")
+    if config.run.lora_rank < _LOWEST_RANK:
+        raise DittoError(f"--aim needs a --lora-rank of {_LOWEST_RANK} or more.")
+    if not feed_forwards(model.load_for_checking()):
+        raise DittoError(
+            f"--aim rewires neurons of dense feed-forward blocks, and finds none in {model.name}. Add --no-aim."
+        )
 
 
 def aim(
@@ -70,19 +79,19 @@ def aim(
 def _targets(rows: Sequence[Row], model: Checkpoint, seed: int) -> list[Target]:
     """The marked answers, a loop made up from each healthy one, and tasks in which repeating is right."""
     vocabulary, positions, rng = model.vocabulary, position_limit(model.config), rng_for(seed, "aim")
-    targets = [_target(row, vocabulary, "mined") for row in rows]
+    targets = [_target(row, vocabulary) for row in rows]
     for row in (row for row in rows if not is_stuck(row)):
         answer = [token for token in row.tokens[row.start :] if token not in model.ends]
         tokens = row.tokens[: row.start] + with_made_up_loop(answer, vocabulary, rng)
         made_up = marked_again(Row(tokens[:positions], row.start), model.ends, vocabulary, reach=1)
-        targets.append(_target(made_up, vocabulary, "made up"))
+        targets.append(replace(_target(made_up, vocabulary), held=[]))
     for task in make_tasks("train", _TASKS, seed, model.is_chat):
         tokens = right_answer(task, vocabulary).tokens[:positions]
-        targets.append(Target(tokens, list(range(len(tokens))), {}))
+        targets.append(Target(tokens, list(range(len(tokens))), {}, is_task=True))
     return targets
 
 
-def _target(row: Row, vocabulary: Vocabulary, origin: str) -> Target:
+def _target(row: Row, vocabulary: Vocabulary) -> Target:
     """A mark belongs to the token that is predicted, which is one after the input."""
 
     def inputs_before(mark: str) -> list[int]:
@@ -90,10 +99,10 @@ def _target(row: Row, vocabulary: Vocabulary, origin: str) -> Target:
 
     pieces, exits = vocabulary.pieces(row.tokens), inputs_before("pressure")
     groups = {
-        f"{origin} breaks": [index for index in exits if is_break(pieces, index + 1)],
+        "breaks": [index for index in exits if is_break(pieces, index + 1)],
         "no breaks": [index for index in exits if not is_break(pieces, index + 1)],
-        f"{origin} turns": inputs_before("turn"),
+        "turns": inputs_before("turn"),
     }
     stale = set(inputs_before("stale")) if is_stuck(row) else set()
-    held = [index for index in range(len(row.tokens) - 1) if index not in stale and origin == "mined"]
+    held = [index for index in range(len(row.tokens) - 1) if index not in stale]
     return Target(row.tokens, held, groups)

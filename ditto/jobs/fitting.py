@@ -141,7 +141,7 @@ def prepared(model: Any, start: Checkpoint, config: RunConfig) -> Any:
     if config.run.lora:
         from ditto.models.adapters import add_lora
 
-        return add_lora(model, config.run.lora_rank, config.run.lora_layers)
+        return add_lora(model, config.run.lora_rank, config.run.lora_layers, only_feed_forward=config.run.aim)
     frozen = set(model.modules()) - text_modules(model)
     if config.run.freeze_embeddings:
         frozen |= {model.get_input_embeddings(), model.get_output_embeddings()}

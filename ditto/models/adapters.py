@@ -6,19 +6,22 @@ from typing import Any
 import peft
 
 from ditto.errors import DittoError
+from ditto.models.feed_forward import feed_forwards
 from ditto.models.structure import is_seq2seq, text_modules
 
 _LINEAR_CLASSES = ("Linear", "Linear4bit", "Conv1D")
 
 
-def add_lora(model: Any, rank: int, top_layers: int | None = None) -> Any:
+def add_lora(model: Any, rank: int, top_layers: int | None = None, only_feed_forward: bool = False) -> Any:
     """On the language model's linear layers but the head. With `top_layers`, only on that many from the top."""
     task = "SEQ_2_SEQ_LM" if is_seq2seq(model) else "CAUSAL_LM"
     transposed = any(type(module).__name__ == "Conv1D" for module in model.modules())
     first_layer = model.config.get_text_config().num_hidden_layers - top_layers if top_layers else 0
-    of_text = text_modules(model)
+    eligible = text_modules(model)
+    if only_feed_forward:
+        eligible &= {layer for block in feed_forwards(model) for layer in (block.gate, block.up, block.down)}
     linear = {name: module for name, module in model.named_modules() if type(module).__name__ in _LINEAR_CLASSES}
-    excluded = [name for name, module in linear.items() if module not in of_text or _layer_of(name) < first_layer]
+    excluded = [name for name, module in linear.items() if module not in eligible or _layer_of(name) < first_layer]
     config = peft.LoraConfig(
         r=rank,
         lora_alpha=2 * rank,

@@ -1,13 +1,13 @@
-"""Aiming a new LoRA, so that it reads only what sets some tokens apart and is all but silent on the others.
+"""Aiming a new LoRA: it turns a few idle neurons into detectors, which fire at some tokens and at no others.
 
-A row of LoRA's A becomes C⁻¹m, for the mean input m of one group of tokens and the second moment C of the tokens that
-must not change. That is Fisher's discriminant. A is then frozen, and training finds only what to write: B.
+Training then finds only what those neurons write. Where they do not fire, nothing that it learns has any effect.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -15,112 +15,100 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from ditto.data.examples import Row
+from ditto.models.detectors import Detector, DetectorFit
+from ditto.models.feed_forward import FeedForward, feed_forwards
 from ditto.models.head import find_head
 from ditto.models.logprobs import batch_of_rows, read_logprobs
 
 # Of the kept inputs of all layers together, in bfloat16.
-_MOST_KEPT_VALUES = 2**30
-_RIDGE = 0.1
-# The clearest layer's reading of a group, in typical sizes of that layer's output.
-_READING = 4.0
+_MOST_KEPT_VALUES = 2**29
+_MOST_LAYERS = 8
+# A detector's logit is multiplied by this, so that the activation function is shut just below 0.
+_SHARPNESS = 4.0
+# In typical sizes of the block's output, so that one learning rate suits every model.
+_PACE = 0.5
 
 
 @dataclass(frozen=True)
 class Target:
-    """A text, with the input positions that must not change and those that belong to each group."""
+    """A text, with the input positions at which nothing may fire and those at which each detector should."""
 
     tokens: list[int]
     held: list[int]
     groups: dict[str, list[int]]
+    is_task: bool = False
 
 
 def aim_lora(model: nn.Module, targets: Sequence[Target]) -> None:
-    """The model computes what it did before, since B is still 0. Ranks beyond the number of groups go unused."""
-    layers = _lora_layers(model)
-    statistics = _gather(model, layers, targets)
-    solved = {id(each): each.discriminants() for each in {id(each): each for each, _ in statistics}.values()}
-    clearest = torch.stack([separation for _, separation in solved.values()]).amax(0)
-    for layer, (inputs, output_size) in zip(layers, statistics, strict=True):
-        directions = solved[id(inputs)][0] * (_READING * output_size / clearest[:, None])
-        weight = _reading_weight(layer)
-        weight.data.zero_()
-        weight.data[: len(directions)] = directions[: len(weight)]
+    """One neuron for each group, in each of the layers that tell the groups best."""
+    blocks = _adapted_blocks(model)
+    fitted = [(block, seen, *seen.fit()) for block, seen in zip(blocks, _watch(model, blocks, targets), strict=True)]
+    fitted.sort(key=lambda entry: sum(detector.loss for detector in entry[2]))
+    for block in blocks:
+        block.silence()
+    for block, seen, detectors, constant in fitted[:_MOST_LAYERS]:
+        idlest = (seen.activity * block.output_sizes()).topk(len(detectors), largest=False).indices
+        gates = _SHARPNESS * torch.stack([detector.weights for detector in detectors])
+        block.rewire(idlest, gates, constant, _PACE * fmean(seen.output_sizes))
     keep_aim(model)
 
 
 def keep_aim(model: nn.Module) -> None:
-    for layer in _lora_layers(model):
-        _reading_weight(layer).requires_grad_(False)
+    model.requires_grad_(False)
+    for block in _adapted_blocks(model):
+        block.written.requires_grad_(True)
 
 
-class _Inputs:
-    """A sample of the held inputs of a layer, and for each group the mean input of each row."""
+class _Seen:
+    """What went through one block. `activity` is each neuron's sum of squares over the held tokens."""
 
     def __init__(self) -> None:
-        self._held: list[Tensor] = []
-        self._means: dict[str, list[Tensor]] = defaultdict(list)
+        self.activity = torch.zeros(())
+        self.output_sizes: list[float] = []
+        self._held: dict[bool, list[Tensor]] = defaultdict(list)
+        self._groups: dict[str, list[Tensor]] = defaultdict(list)
 
-    def add(self, inputs: Tensor, held: Sequence[int], groups: dict[str, list[int]]) -> None:
-        """`inputs` is one row's, as (time, width)."""
-        self._device = inputs.device
-        self._held.append(inputs[list(held)].to("cpu", torch.bfloat16))
-        for name, positions in groups.items():
+    def add_inputs(self, inputs: Tensor, target: Target, stride: int) -> None:
+        """`inputs` is one text's, as (time, width)."""
+        inputs = inputs.to("cpu", torch.bfloat16)
+        self._held[target.is_task].append(inputs[target.held[::stride]])
+        for name, positions in target.groups.items():
             if positions:
-                self._means[name].append(inputs[positions].float().mean(0).cpu())
+                self._groups[name].append(inputs[positions])
 
-    def discriminants(self) -> tuple[Tensor, Tensor]:
-        """C⁻¹m as (groups, width), and each group's squared separation mᵀC⁻¹m as (groups,)."""
-        held = torch.cat(self._held).to(self._device).float()
-        held /= len(held) ** 0.5
-        means = torch.stack([torch.stack(rows).mean(0) for rows in self._means.values()]).to(held)
-        ridge = _RIDGE * held.square().sum(0).median().item() + torch.finfo().eps
-        if len(held) >= held.shape[1]:
-            directions = _solve(held.T @ held, ridge, means)
-        else:  # the same by Woodbury's identity, with a matrix of the smaller side
-            directions = (means - _solve(held @ held.T, ridge, means @ held.T) @ held) / ridge
-        return directions.cpu(), (directions * means).sum(1).cpu()
+    def add_outputs(self, activations: Tensor, outputs: Tensor, target: Target) -> None:
+        self.activity = self.activity + activations[target.held].float().square().sum(0)
+        self.output_sizes.append(outputs.abs().float().median().item())
+
+    def fit(self) -> tuple[list[Detector], Tensor]:
+        """A detector for each group, and the weights that read a constant."""
+        fit = DetectorFit(*(torch.cat(self._held[is_task]).to(self.activity) for is_task in (False, True)))
+        return [fit.detector(texts) for texts in self._groups.values()], fit.constant
 
 
-def _solve(gram: Tensor, ridge: float, rows: Tensor) -> Tensor:
-    """rows × (gram + ridge × I)⁻¹, for (k, n) and (n, n)."""
-    gram = gram.double()
-    gram.diagonal().add_(ridge)
-    return torch.as_tensor(torch.linalg.solve(gram, rows.double().T)).T.float()
-
-
-def _gather(model: nn.Module, layers: list[Any], targets: Sequence[Target]) -> list[tuple[_Inputs, float]]:
-    """For each layer its inputs, which neighbours that read the same tensor share, and its output's typical size."""
-    values = sum(len(target.held) for target in targets) * sum(_reading_weight(layer).shape[1] for layer in layers)
+def _watch(model: nn.Module, blocks: Sequence[FeedForward], targets: Sequence[Target]) -> list[_Seen]:
+    values = sum(len(target.held) for target in targets) * sum(block.gate.in_features for block in blocks)
     stride = values // _MOST_KEPT_VALUES + 1
-    inputs: dict[nn.Module, _Inputs] = {}
-    sizes: dict[nn.Module, list[float]] = defaultdict(list)
-    last_read: tuple[Tensor, _Inputs] | None = None
+    seen = [_Seen() for _ in blocks]
+    seen_by = {layer: each for block, each in zip(blocks, seen, strict=True) for layer in (block.gate, block.down)}
 
-    def record(layer: nn.Module, arguments: tuple[Tensor, ...], output: Tensor) -> None:
-        nonlocal last_read
-        sizes[layer].append(output.abs().float().median().item())
-        if last_read and last_read[0] is arguments[0]:
-            inputs[layer] = last_read[1]
-            return
-        last_read = arguments[0], inputs.setdefault(layer, _Inputs())
-        inputs[layer].add(arguments[0].flatten(0, -2), target.held[::stride], target.groups)
+    def before_gate(layer: nn.Module, arguments: Any) -> None:
+        seen_by[layer].add_inputs(arguments[0].flatten(0, -2), target, stride)
+
+    def after_down(layer: nn.Module, arguments: Any, output: Tensor) -> None:
+        seen_by[layer].add_outputs(arguments[0].flatten(0, -2), output, target)
 
     for target in tqdm(targets, desc="Aiming the adapter", leave=False):
         # The extra token is only predicted, and with no scored position the head does no work.
         batch = batch_of_rows(model, [Row([*target.tokens, 0], len(target.tokens) + 1)])
         find_head(model, batch.inputs)  # its one check runs the model, which must not be recorded
         with ExitStack() as hooks:
-            for layer in layers:
-                hooks.enter_context(layer.register_forward_hook(record))
+            for block in blocks:
+                hooks.enter_context(block.gate.register_forward_pre_hook(before_gate))
+                hooks.enter_context(block.down.register_forward_hook(after_down))
             read_logprobs(model, batch, lambda logits, _: logits[:, 0], normalise=False)
-    return [(inputs[layer], sum(sizes[layer]) / len(targets)) for layer in layers]
+    return seen
 
 
-def _lora_layers(model: nn.Module) -> list[Any]:
-    return [module for module in model.modules() if hasattr(module, "lora_A")]
-
-
-def _reading_weight(layer: Any) -> nn.Parameter:
-    """LoRA's A, as (rank, width)."""
-    weight: nn.Parameter = layer.lora_A[layer.active_adapters[0]].weight
-    return weight
+def _adapted_blocks(model: nn.Module) -> list[FeedForward]:
+    return [block for block in feed_forwards(model) if block.has_lora]

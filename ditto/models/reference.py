@@ -55,12 +55,12 @@ class ReferenceModel:
 
     @contextmanager
     def _adapter_off(self) -> Iterator[nn.Module]:
-        trained = self._trained()
+        flags = [(weight, weight.requires_grad) for weight in self._model.parameters()]
         with self._model.disable_adapter():
             yield self._model
         # Switching the adapter back on does not restore every flag.
-        for _, weight in trained:
-            weight.requires_grad_(True)
+        for weight, flag in flags:
+            weight.requires_grad_(flag)
 
     @contextmanager
     def _first_weights_swapped_in(self) -> Iterator[nn.Module]:

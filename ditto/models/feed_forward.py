@@ -1,0 +1,90 @@
+"""A model's dense feed-forward blocks, and rewiring a few of their neurons through a LoRA."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+# The projections into the activation, into what multiplies it, and out of the block. Phi-3 has the first two as one.
+_LAYOUTS = (
+    ("gate_proj", "up_proj", "down_proj"),
+    ("gate_up_proj", "gate_up_proj", "down_proj"),
+    ("c_fc", None, "c_proj"),
+    ("dense_h_to_4h", None, "dense_4h_to_h"),
+    ("fc1", None, "fc2"),
+)
+
+
+@dataclass(frozen=True)
+class FeedForward:
+    """down(activation(gate(x)) · up(x)), or the same with no `up`."""
+
+    gate: Any
+    up: Any
+    down: Any
+
+    @property
+    def has_lora(self) -> bool:
+        return hasattr(self.down, "lora_A")
+
+    @property
+    def written(self) -> nn.Parameter:
+        """The LoRA weight that says what the rewired neurons write."""
+        return _lora_of(self.down)[1]
+
+    def output_sizes(self) -> Tensor:
+        """The squared norm of what each neuron writes, as (neurons,)."""
+        return _base_weight(self.down).square().sum(0)
+
+    @torch.no_grad()
+    def rewire(self, neurons: Tensor, gates: Tensor, constant: Tensor, pace: float) -> None:
+        """Give k neurons the inputs `gates`, (k, width), and let them write nothing yet. The LoRA must be new.
+
+        Args:
+            constant: (width,), the weights that `up` gets.
+            pace: what a change of 1 in `written` does to a neuron's output weights, before LoRA's own scaling.
+        """
+        _replace_rows(self.gate, neurons, gates, first_rank=0)
+        if self.up is not None:
+            rows = neurons + self.down.in_features * (self.up is self.gate)
+            _replace_rows(self.up, rows, constant.expand_as(gates), first_rank=len(neurons))
+        reading, writing, scaling = _lora_of(self.down)
+        reading.zero_()
+        reading[torch.arange(len(neurons)), neurons] = pace
+        writing[:, : len(neurons)] = -_base_weight(self.down)[:, neurons] / (pace * scaling)
+
+    def silence(self) -> None:
+        """Leave `written` with no gradient, so that training never changes this block."""
+        _lora_of(self.down)[0].data.zero_()
+
+
+def feed_forwards(model: nn.Module) -> list[FeedForward]:
+    families = (dict(module.named_children()) for module in model.modules())
+    return [
+        FeedForward(children[gate], children.get(str(up)), children[down])
+        for children in families
+        for gate, up, down in _LAYOUTS
+        if {gate, up or gate, down} <= children.keys()
+    ]
+
+
+def _replace_rows(layer: Any, rows: Tensor, weights: Tensor, first_rank: int) -> None:
+    reading, writing, scaling = _lora_of(layer)
+    ranks = first_rank + torch.arange(len(rows))
+    reading[ranks] = ((weights - _base_weight(layer)[rows]) / scaling).to(reading)
+    writing[rows, ranks] = 1
+
+
+def _lora_of(layer: Any) -> tuple[nn.Parameter, nn.Parameter, float]:
+    """A, B and the scaling."""
+    (name,) = layer.active_adapters
+    return layer.lora_A[name].weight, layer.lora_B[name].weight, layer.scaling[name]
+
+
+def _base_weight(layer: Any) -> Tensor:
+    """As (out, in), in float32 even where it is stored in 4 bits."""
+    from peft.utils.integrations import dequantize_module_weight
+
+    weight = dequantize_module_weight(layer.get_base_layer()).detach().float()
+    return weight.T if layer.fan_in_fan_out else weight
