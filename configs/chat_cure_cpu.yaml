@@ -9,6 +9,6 @@ run:
   merge: true
   checks: 0
 training:
-  max_steps: 192
+  max_steps: 160
 evaluation:
   probe_sentences: 0

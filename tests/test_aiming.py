@@ -40,7 +40,7 @@ def test_rewired_neurons_read_their_gates_and_write_nothing(family, monkeypatch)
 
     net = add_lora(tiny.model(family), 4, top_layers=1, only_feed_forward=True).eval()
     block, gates, constant, seen = feed_forwards(net)[1], torch.randn(2, 16), torch.randn(16), {}
-    block.rewire(neurons, gates, constant, pace=0.3)
+    block.rewire(neurons, gates, constant, up_pace=0.2, down_pace=0.3)
     for layer in (block.gate, block.down):
         layer.register_forward_pre_hook(lambda layer, arguments: seen.update({layer: arguments[0].flatten(0, -2)}))
     torch.testing.assert_close(net(tokens).logits, without_them, atol=1e-4, rtol=0)
@@ -86,7 +86,7 @@ def command(tmp_path):
 
 
 def test_an_aimed_adapter_cures_a_stuck_model(cli, command, tmp_path):
-    results = cli(*command, "--max_steps", 30, "--learning_rate", 0.02, "--out", tmp_path / "run")
+    results = cli(*command, "--max_steps", 30, "--learning_rate", 0.003, "--out", tmp_path / "run")
     assert results["before"]["loop_rate"] > 0.8
     assert results["after"]["loop_rate"] < 0.3
 

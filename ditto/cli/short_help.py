@@ -13,7 +13,7 @@ _TRAINING = """\
   --out DIR             The run's folder. The same command resumes it.
   --config FILE         A YAML file of settings. Flags override it.
   --lora                Train an adapter, and not all weights.
-  --aim                 Let that adapter read only what marks a loop.
+  --aim                 Let that adapter act only in loops.
   --merge               Also merge that adapter into a plain model.
   --load-in-4bit        Hold the frozen weights in 4 bits.
   --max_steps N         How many updates to train for.

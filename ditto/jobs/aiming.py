@@ -68,11 +68,14 @@ def aim(
     logged = corpus.logged_loops[: config.ditto.answers_per_round]
     rows = [marked_again(row, start.ends, start.vocabulary, reach=1) for row in (*answers, *logged)]
     if (stuck := sum(map(is_stuck, rows))) < _FEWEST_STUCK:
-        logger.warning("Only %d answers are stuck, too few to aim the adapter by. It is trained as usual.", stuck)
-    elif resumes:
+        logger.warning("Only %d answers are stuck, so the adapter is aimed mostly by made-up loops.", stuck)
+    if resumes:
         keep_aim(model)
-    else:
-        aim_lora(model, _targets(rows, start, seed))
+        return answers
+    targets = _targets(rows, start, seed)
+    if not any(positions for target in targets for positions in target.groups.values()):
+        raise DittoError("The answers are too short to hold a loop that the adapter could be aimed at. Add --no-aim.")
+    aim_lora(model, targets)
     return answers
 
 

@@ -25,9 +25,8 @@ FIRST_EDITION, TODAYS_EDITION = "v0.1", "v0.2"
 _LENGTHS = ("prefix_tokens", "new_tokens")
 _UPDATES = 100
 _LEARNING_RATE, _LORA_LEARNING_RATE = 1.5e-4, 1e-3
-# An aimed adapter can hardly touch healthy text, so it bears a harder push.
-_AIMED_LEARNING_RATE = 3e-3
-_AIMED_RECIPE: Json = {"turn_weight": 3.5, "turn_reach": 4.0, "exit_weight": 7.0, "hold": 4.0, "choice_weight": 4.0}
+# An aimed adapter is shut on tasks and on most healthy text, so it needs no task rows and bears a harder push.
+_AIMED_RECIPE: Json = {"turn_weight": 4.0, "turn_reach": 4.0, "task_share": 0.0}
 _WARM_UP = 5
 _TUNED_WIDTH, _TUNED_WEIGHT_SIZE = 768, 0.125
 
@@ -118,11 +117,11 @@ def _resolve_training(given: Json) -> Json:
     return {**defaults, **given}
 
 
-def default_learning_rate(model: Checkpoint, lora: bool, aim: bool = False) -> float:
+def default_learning_rate(model: Checkpoint, lora: bool) -> float:
     """Adam moves each weight by about the rate, which is a larger change to small weights and to a wide layer."""
     if lora:
         model.load_for_checking()
-        return _AIMED_LEARNING_RATE if aim else _LORA_LEARNING_RATE
+        return _LORA_LEARNING_RATE
     width = getattr(model.config.get_text_config(), "hidden_size", _TUNED_WIDTH)
     scale = min(_TUNED_WIDTH / width, 1) * min(model.weight_size() / _TUNED_WEIGHT_SIZE, 1)
     # Rounded, so that another machine resumes with the same number.

@@ -76,7 +76,7 @@ class Experiment:
         check_folder(self.folder, {"job": self._job})
         self._destination = Destination.of(config.training)
         # This loads the weights, so it comes after the quick checks, and is their check too.
-        rate = default_learning_rate(original, config.run.lora, config.run.aim)
+        rate = default_learning_rate(original, config.run.lora)
         self.config = replace(config, training={"learning_rate": rate, **config.training})
 
     @contextmanager

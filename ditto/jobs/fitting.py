@@ -104,7 +104,7 @@ def fit(
 
     resume = last_whole_checkpoint(Path(args.output_dir))
     with settings_kept(trainer.model), onednn_layers(trainer.model, is_training=True), sigterm.listening():
-        if config.run.aim and config.ditto.mines_long_answers and config.ditto.method == "ditto":
+        if config.aims:
             began, folder = time.monotonic(), trainer.mined_folder
             trainer.served_answers = aim(trainer.model, start, corpus, config, folder, args.seed, resume is not None)
             clock.seconds_before = time.monotonic() - began
@@ -141,7 +141,7 @@ def prepared(model: Any, start: Checkpoint, config: RunConfig) -> Any:
     if config.run.lora:
         from ditto.models.adapters import add_lora
 
-        return add_lora(model, config.run.lora_rank, config.run.lora_layers, only_feed_forward=config.run.aim)
+        return add_lora(model, config.run.lora_rank, config.run.lora_layers, only_feed_forward=config.aims)
     frozen = set(model.modules()) - text_modules(model)
     if config.run.freeze_embeddings:
         frozen |= {model.get_input_embeddings(), model.get_output_embeddings()}

@@ -23,9 +23,7 @@ class RunOptions(Options):
     lora: bool = option(False, "Train a LoRA adapter, which needs the peft extra.")
     lora_rank: int = option(16, "The adapter's rank.", low=1)
     lora_layers: int | None = option(None, "Adapt only this many top layers, which is faster. null: all.", low=1)
-    aim: bool = option(
-        False, "Let the new adapter read only what marks a loop. It then cures sooner, and changes less."
-    )
+    aim: bool = option(False, "Let the new adapter act only in loops, through a few neurons that detect them.")
     merge: bool = option(False, "Merge the adapter into the saved model, and keep it in adapter/ too.")
     freeze_embeddings: bool = option(True, "Leave the embeddings and the output head as they are.")
     dropout: bool = option(False, "Keep the model's dropout, whose noise the anchor would have to fight.")
@@ -62,6 +60,11 @@ class RunConfig:
     def __post_init__(self) -> None:
         if self.loading.load_in_4bit and not self.run.lora:
             raise DittoError("Weights in 4 bits cannot be trained, so --load-in-4bit needs --lora.")
+
+    @property
+    def aims(self) -> bool:
+        """The rivals in a comparison get a plain adapter."""
+        return self.run.aim and self.ditto.mines_long_answers and self.ditto.method == "ditto"
 
     def as_json(self) -> Json:
         """Plain lists and dicts, with no secrets."""

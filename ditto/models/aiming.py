@@ -25,8 +25,8 @@ _MOST_KEPT_VALUES = 2**29
 _MOST_LAYERS = 8
 # A detector's logit is multiplied by this, so that the activation function is shut just below 0.
 _SHARPNESS = 4.0
-# In typical sizes of the block's output, so that one learning rate suits every model.
-_PACE = 0.5
+# In sizes of the block's input and of its output, so that one learning rate suits every model.
+_UP_PACE, _DOWN_PACE = 12.0, 3.0
 
 
 @dataclass(frozen=True)
@@ -49,14 +49,15 @@ def aim_lora(model: nn.Module, targets: Sequence[Target]) -> None:
     for block, seen, detectors, constant in fitted[:_MOST_LAYERS]:
         idlest = (seen.activity * block.output_sizes()).topk(len(detectors), largest=False).indices
         gates = _SHARPNESS * torch.stack([detector.weights for detector in detectors])
-        block.rewire(idlest, gates, constant, _PACE * fmean(seen.output_sizes))
+        block.rewire(idlest, gates, constant, _UP_PACE / fmean(seen.input_sizes), _DOWN_PACE * fmean(seen.output_sizes))
     keep_aim(model)
 
 
 def keep_aim(model: nn.Module) -> None:
     model.requires_grad_(False)
     for block in _adapted_blocks(model):
-        block.written.requires_grad_(True)
+        for weight in block.trained:
+            weight.requires_grad_(True)
 
 
 class _Seen:
@@ -64,12 +65,14 @@ class _Seen:
 
     def __init__(self) -> None:
         self.activity = torch.zeros(())
+        self.input_sizes: list[float] = []
         self.output_sizes: list[float] = []
         self._held: dict[bool, list[Tensor]] = defaultdict(list)
         self._groups: dict[str, list[Tensor]] = defaultdict(list)
 
     def add_inputs(self, inputs: Tensor, target: Target, stride: int) -> None:
         """`inputs` is one text's, as (time, width)."""
+        self.input_sizes.append(inputs.float().abs().sum(1).mean().item())
         inputs = inputs.to("cpu", torch.bfloat16)
         self._held[target.is_task].append(inputs[target.held[::stride]])
         for name, positions in target.groups.items():

@@ -32,9 +32,9 @@ class DetectorFit:
         quiet = torch.cat([held, tasks])
         moment = (quiet.T @ quiet).double() / len(quiet)
         moment.diagonal().add_(_RIDGE * moment.diagonal().median() + torch.finfo().eps)
-        self._whitening = torch.linalg.inv(torch.linalg.cholesky(moment)).T.float()
+        self._whitening: Tensor = torch.linalg.inv(torch.linalg.cholesky(moment)).T.float()
         self._quiet, self._first_task = quiet @ self._whitening, len(held)
-        self._mean = self._quiet.mean(0)
+        self._mean: Tensor = self._quiet.mean(0)
 
     @property
     def constant(self) -> Tensor:
@@ -53,7 +53,7 @@ class DetectorFit:
             optimizer.zero_grad()
             alarms = softplus(self._quiet @ weights)
             variance = weights.square().sum() - (self._mean @ weights).square()
-            total = softplus(-marked @ weights) @ shares + _HELD_COST * alarms.mean() + _VARIANCE_COST * variance
+            total: Tensor = softplus(-marked @ weights) @ shares + _HELD_COST * alarms.mean() + _VARIANCE_COST * variance
             total = total + _TASK_COST * alarms[self._first_task :].mean()
             total.backward()
             return total.detach()

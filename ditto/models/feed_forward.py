@@ -29,33 +29,35 @@ class FeedForward:
         return hasattr(self.down, "lora_A")
 
     @property
-    def written(self) -> nn.Parameter:
-        """The LoRA weight that says what the rewired neurons write."""
-        return _lora_of(self.down)[1]
+    def trained(self) -> list[nn.Parameter]:
+        """The LoRA weights that say what the rewired neurons write, and how strongly. None can open a shut gate."""
+        has_own_up = self.up is not None and self.up is not self.gate
+        return [_lora_of(self.down)[1], *([_lora_of(self.up)[0]] if has_own_up else [])]
 
     def output_sizes(self) -> Tensor:
         """The squared norm of what each neuron writes, as (neurons,)."""
         return _base_weight(self.down).square().sum(0)
 
     @torch.no_grad()
-    def rewire(self, neurons: Tensor, gates: Tensor, constant: Tensor, pace: float) -> None:
+    def rewire(self, neurons: Tensor, gates: Tensor, constant: Tensor, up_pace: float, down_pace: float) -> None:
         """Give k neurons the inputs `gates`, (k, width), and let them write nothing yet. The LoRA must be new.
 
         Args:
             constant: (width,), the weights that `up` gets.
-            pace: what a change of 1 in `written` does to a neuron's output weights, before LoRA's own scaling.
+            up_pace: what a change of 1 in a trained weight does to that projection, before LoRA's own scaling.
+            down_pace: the same for `down`.
         """
-        _replace_rows(self.gate, neurons, gates, first_rank=0)
+        _replace_rows(self.gate, neurons, gates, first_rank=0, pace=1)
         if self.up is not None:
             rows = neurons + self.down.in_features * (self.up is self.gate)
-            _replace_rows(self.up, rows, constant.expand_as(gates), first_rank=len(neurons))
+            _replace_rows(self.up, rows, constant.expand_as(gates), first_rank=len(neurons), pace=up_pace)
         reading, writing, scaling = _lora_of(self.down)
         reading.zero_()
-        reading[torch.arange(len(neurons)), neurons] = pace
-        writing[:, : len(neurons)] = -_base_weight(self.down)[:, neurons] / (pace * scaling)
+        reading[torch.arange(len(neurons)), neurons] = down_pace
+        writing[:, : len(neurons)] = -_base_weight(self.down)[:, neurons] / (down_pace * scaling)
 
     def silence(self) -> None:
-        """Leave `written` with no gradient, so that training never changes this block."""
+        """Leave the trained weights with no gradient, so that this block never changes."""
         _lora_of(self.down)[0].data.zero_()
 
 
@@ -69,11 +71,11 @@ def feed_forwards(model: nn.Module) -> list[FeedForward]:
     ]
 
 
-def _replace_rows(layer: Any, rows: Tensor, weights: Tensor, first_rank: int) -> None:
+def _replace_rows(layer: Any, rows: Tensor, weights: Tensor, first_rank: int, pace: float) -> None:
     reading, writing, scaling = _lora_of(layer)
     ranks = first_rank + torch.arange(len(rows))
-    reading[ranks] = ((weights - _base_weight(layer)[rows]) / scaling).to(reading)
-    writing[rows, ranks] = 1
+    reading[ranks] = ((weights - _base_weight(layer)[rows]) / (pace * scaling)).to(reading)
+    writing[rows, ranks] = pace
 
 
 def _lora_of(layer: Any) -> tuple[nn.Parameter, nn.Parameter, float]:
@@ -86,5 +88,5 @@ def _base_weight(layer: Any) -> Tensor:
     """As (out, in), in float32 even where it is stored in 4 bits."""
     from peft.utils.integrations import dequantize_module_weight
 
-    weight = dequantize_module_weight(layer.get_base_layer()).detach().float()
+    weight: Tensor = dequantize_module_weight(layer.get_base_layer()).detach().float()
     return weight.T if layer.fan_in_fan_out else weight
