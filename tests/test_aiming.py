@@ -107,6 +107,23 @@ def test_an_aimed_run_resumes_to_the_same_weights(cli, command, tmp_path, monkey
     assert not any(weight[3:].any() for name, weight in whole.items() if "c_proj.lora_A" in name)
 
 
+@pytest.mark.parametrize("flags", [[], ["--load-in-4bit"]], ids=["bfloat16", "4 bits"])
+def test_merging_an_aimed_adapter_changes_only_its_neurons(cli, command, tmp_path, flags):
+    start, wide = tmp_path / "wide", {"hidden_size": 64, "intermediate_size": 128, "head_dim": 32}
+    tiny.model(**wide).bfloat16().save_pretrained(start)
+    tiny.tokenizer().save_pretrained(start)
+    flags = [*flags, "--merge", "--lora-layers", 1, "--max_steps", 2, "--learning_rate", 1e-9]
+    cli("train", start, *command[2:], *flags, "--out", tmp_path / "run")
+    before, after = (load_file(folder / "model.safetensors") for folder in (start, tmp_path / "run" / "model"))
+    changed = {name: before[name] != after[name] for name in before if not torch.equal(before[name], after[name])}
+    gate, up, down = (changed.pop(f"model.layers.1.mlp.{name}_proj.weight") for name in ("gate", "up", "down"))
+    assert not changed
+    assert 1 <= gate.any(1).sum() <= 3
+    assert gate.any(1).tolist() == up.any(1).tolist() == down.any(0).tolist()
+    was, now = (weights["model.layers.1.mlp.down_proj.weight"][:, down.any(0)] for weights in (before, after))
+    assert now.norm() < 0.2 * was.norm()
+
+
 def test_aiming_is_refused_where_it_cannot_work(mistake, saved, tmp_path):
     command = ["train", saved / "gpt2", "--data", saved / "texts.txt", "--aim", "--out", tmp_path / "run"]
     assert "--aim needs --lora" in mistake(*command)

@@ -110,6 +110,22 @@ def test_a_model_in_4_bits_is_cured_and_merged_into_its_unrounded_weights(cli, m
     assert changed == {name for name in before if "layers.1" in name and "proj" in name}
 
 
+def test_mining_leaves_a_model_in_4_bits_its_gradients(tmp_path):
+    tiny.model(hidden_size=64, intermediate_size=64, head_dim=32).save_pretrained(tmp_path)
+    tiny.tokenizer().save_pretrained(tmp_path)
+    net = add_lora(Checkpoint(str(tmp_path), LoadOptions(load_in_4bit=True)).load_for_training(lora=True), 4)
+    tiny.trainer(tmp_path / "run", CURE, net=net)
+    tokens, weight = torch.arange(10, 30)[None], net.base_model.model.model.layers[0].mlp.up_proj.lora_B.default.weight
+
+    def gradient():
+        return torch.autograd.grad(net.train()(tokens, labels=tokens).loss, weight)
+
+    before = gradient()
+    with torch.no_grad():
+        net.eval()(tokens)
+    torch.testing.assert_close(gradient(), before)
+
+
 def test_a_gated_model_has_a_message_of_its_own(monkeypatch):
     def refuse(*_, **__):
         raise OSError("You are trying to access a gated repo.\nMake sure to have access to it.")

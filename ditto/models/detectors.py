@@ -53,8 +53,8 @@ class DetectorFit:
             optimizer.zero_grad()
             alarms = softplus(self._quiet @ weights)
             variance = weights.square().sum() - (self._mean @ weights).square()
-            total: Tensor = softplus(-marked @ weights) @ shares + _HELD_COST * alarms.mean() + _VARIANCE_COST * variance
-            total = total + _TASK_COST * alarms[self._first_task :].mean()
+            false_alarms = _HELD_COST * alarms.mean() + _TASK_COST * alarms[self._first_task :].mean()
+            total: Tensor = softplus(-marked @ weights) @ shares + false_alarms + _VARIANCE_COST * variance
             total.backward()
             return total.detach()
 

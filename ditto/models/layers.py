@@ -31,6 +31,13 @@ def switch_off_dropout(model: nn.Module) -> None:
                 setattr(module, name, 0.0)
 
 
+def keep_differentiable(model: nn.Module) -> None:
+    """On some CPUs bitsandbytes repacks a 4-bit layer at its first inference, and no gradient passes it after that."""
+    for module in model.modules():
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            vars(module)["support_avx512bf16_for_cpu"] = False
+
+
 @contextmanager
 def settings_kept(model: nn.Module) -> Iterator[None]:
     """The trainer writes the tokenizer's special tokens into the model's configs. This takes that back afterwards."""

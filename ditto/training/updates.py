@@ -17,7 +17,7 @@ from ditto import ranks
 from ditto.data.examples import Row
 from ditto.errors import DittoError
 from ditto.models.chunked_loss import chunk_rows
-from ditto.models.layers import fuse_activations
+from ditto.models.layers import fuse_activations, keep_differentiable
 from ditto.models.logprobs import Batch, batch_of_labels
 from ditto.models.reference import ReferenceModel
 from ditto.models.structure import base_of, pad_id
@@ -175,6 +175,7 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
 
     def _adopt(self, model: nn.Module) -> None:
         fuse_activations(model)
+        keep_differentiable(model)
         self.ditto_reference = (
             ReferenceModel(model, lambda: self.accelerator.autocast()) if needs_reference(self._recipe) else None
         )
