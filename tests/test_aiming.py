@@ -6,11 +6,13 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from ditto.data.examples import Row
 from ditto.jobs import fitting
 from ditto.models.adapters import add_lora
 from ditto.models.aiming import Target, aim_lora
 from ditto.models.detectors import DetectorFit
 from ditto.models.feed_forward import feed_forwards
+from ditto.models.importance import neuron_importance
 from ditto.models.reference import ReferenceModel
 from ditto.neurons.sites import NeuronSites
 from tests import tiny
@@ -49,12 +51,33 @@ def test_rewired_neurons_read_their_gates_and_write_nothing(family, monkeypatch)
     torch.testing.assert_close(seen[block.down][:, neurons], expected, atol=1e-4, rtol=1e-4)
 
 
+def test_importance_is_the_squared_effect_of_shrinking_a_neuron_at_each_token():
+    rows, plain = [Row([11, 25, 17, 40, 12], 2), Row([30, 14, 22], 1)], tiny.model("llama").double()
+    net = add_lora(tiny.model("llama"), 4, only_feed_forward=True).eval()
+
+    def logprob(row, layer, place, factor):
+        def shrink(at, values, _):
+            if at == layer:
+                values[0][place] *= factor
+
+        with NeuronSites(plain).visiting(shrink):
+            logprobs = plain(torch.tensor([row.tokens])).logits[0].log_softmax(1)
+        return sum(logprobs[at - 1, row.tokens[at]].item() for at in range(row.start, len(row.tokens)))
+
+    importances = neuron_importance(net, feed_forwards(net)[::-1], rows)[::-1]
+    for layer, neuron in [(0, 3), (1, 3), (1, 17)]:
+        places = [(row, (at, neuron)) for row in rows for at in range(len(row.tokens))]
+        slopes = [(logprob(row, layer, place, 1.1) - logprob(row, layer, place, 0.9)) / 0.2 for row, place in places]
+        assert importances[layer][neuron].item() == pytest.approx(sum(slope**2 for slope in slopes), rel=0.02, abs=0)
+
+
 def aimed_at_token_300():
     net = add_lora(tiny.model("gpt2", n_embd=32, n_inner=64), 6, only_feed_forward=True).eval()
     net.get_input_embeddings().weight.data.add_(0.1 * torch.tensor([1.0, -1.0] * 16))  # the shared direction
     reference, texts = ReferenceModel(net), torch.randint(10, 16, (24, 20)).tolist()
     held = list(range(20))
-    aim_lora(net, [Target([*text, 300], held, {"loop": [20]}, is_task=at % 2 > 0) for at, text in enumerate(texts)])
+    targets = [Target([*text, 300], held, {"loop": [20]}, is_task=at % 2 > 0) for at, text in enumerate(texts)]
+    aim_lora(net, targets, [Row(text, 1) for text in texts])
     return net, reference
 
 

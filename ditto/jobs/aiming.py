@@ -30,6 +30,7 @@ from ditto.tasks.catalog import make_tasks
 logger = logging.getLogger(__name__)
 
 _TASKS = 126
+_IMPORTANCE_ANSWERS, _IMPORTANCE_TASKS = 24, 63
 _FEWEST_STUCK = 4
 # Three neurons a layer, and twice the rank where one projection holds both of their inputs.
 _LOWEST_RANK = 6
@@ -72,14 +73,21 @@ def aim(
     if resumes:
         keep_aim(model)
         return answers
-    targets = _targets(rows, start, seed)
+    tasks = _task_rows(start, seed)
+    targets = _targets(rows, tasks, start, seed)
     if not any(positions for target in targets for positions in target.groups.values()):
         raise DittoError("The answers are too short to hold a loop that the adapter could be aimed at. Add --no-aim.")
-    aim_lora(model, targets)
+    healthy = [row for row in rows if not is_stuck(row)][:_IMPORTANCE_ANSWERS] + tasks[:_IMPORTANCE_TASKS]
+    aim_lora(model, targets, [row for row in healthy if row.start < len(row.tokens)])
     return answers
 
 
-def _targets(rows: Sequence[Row], model: Checkpoint, seed: int) -> list[Target]:
+def _task_rows(model: Checkpoint, seed: int) -> list[Row]:
+    rows = (right_answer(task, model.vocabulary) for task in make_tasks("train", _TASKS, seed, model.is_chat))
+    return [Row(row.tokens[: position_limit(model.config)], row.start) for row in rows]
+
+
+def _targets(rows: Sequence[Row], tasks: Sequence[Row], model: Checkpoint, seed: int) -> list[Target]:
     """The marked answers, a loop made up from each healthy one, and tasks in which repeating is right."""
     vocabulary, positions, rng = model.vocabulary, position_limit(model.config), rng_for(seed, "aim")
     targets = [_target(row, vocabulary) for row in rows]
@@ -88,10 +96,7 @@ def _targets(rows: Sequence[Row], model: Checkpoint, seed: int) -> list[Target]:
         tokens = row.tokens[: row.start] + with_made_up_loop(answer, vocabulary, rng)
         made_up = marked_again(Row(tokens[:positions], row.start), model.ends, vocabulary, reach=1)
         targets.append(replace(_target(made_up, vocabulary), held=[]))
-    for task in make_tasks("train", _TASKS, seed, model.is_chat):
-        tokens = right_answer(task, vocabulary).tokens[:positions]
-        targets.append(Target(tokens, list(range(len(tokens))), {}, is_task=True))
-    return targets
+    return targets + [Target(row.tokens, list(range(len(row.tokens))), {}, is_task=True) for row in tasks]
 
 
 def _target(row: Row, vocabulary: Vocabulary) -> Target:

@@ -18,6 +18,7 @@ from ditto.data.examples import Row
 from ditto.models.detectors import Detector, DetectorFit
 from ditto.models.feed_forward import FeedForward, feed_forwards
 from ditto.models.head import find_head
+from ditto.models.importance import neuron_importance
 from ditto.models.logprobs import batch_of_rows, read_logprobs
 
 # Of the kept inputs of all layers together, in bfloat16.
@@ -39,15 +40,17 @@ class Target:
     is_task: bool = False
 
 
-def aim_lora(model: nn.Module, targets: Sequence[Target]) -> None:
-    """One neuron for each group, in each of the layers that tell the groups best."""
+def aim_lora(model: nn.Module, targets: Sequence[Target], healthy: Sequence[Row]) -> None:
+    """One neuron for each group, in each of the layers that tell the groups best: those that `healthy` needs least."""
     blocks = _adapted_blocks(model)
     fitted = [(block, seen, *seen.fit()) for block, seen in zip(blocks, _watch(model, blocks, targets), strict=True)]
     fitted.sort(key=lambda entry: sum(detector.loss for detector in entry[2]))
+    best = fitted[:_MOST_LAYERS]
+    importances = neuron_importance(model, [block for block, *_ in best], healthy)
     for block in blocks:
         block.silence()
-    for block, seen, detectors, constant in fitted[:_MOST_LAYERS]:
-        idlest = (seen.activity * block.output_sizes()).topk(len(detectors), largest=False).indices
+    for (block, seen, detectors, constant), importance in zip(best, importances, strict=True):
+        idlest = importance.topk(len(detectors), largest=False).indices
         gates = _SHARPNESS * torch.stack([detector.weights for detector in detectors])
         block.rewire(idlest, gates, constant, _UP_PACE / fmean(seen.input_sizes), _DOWN_PACE * fmean(seen.output_sizes))
     keep_aim(model)
@@ -61,10 +64,10 @@ def keep_aim(model: nn.Module) -> None:
 
 
 class _Seen:
-    """What went through one block. `activity` is each neuron's sum of squares over the held tokens."""
+    """What went through one block."""
 
-    def __init__(self) -> None:
-        self.activity = torch.zeros(())
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
         self.input_sizes: list[float] = []
         self.output_sizes: list[float] = []
         self._held: dict[bool, list[Tensor]] = defaultdict(list)
@@ -79,27 +82,27 @@ class _Seen:
             if positions:
                 self._groups[name].append(inputs[positions])
 
-    def add_outputs(self, activations: Tensor, outputs: Tensor, target: Target) -> None:
-        self.activity = self.activity + activations[target.held].float().square().sum(0)
+    def add_outputs(self, outputs: Tensor) -> None:
         self.output_sizes.append(outputs.abs().float().median().item())
 
     def fit(self) -> tuple[list[Detector], Tensor]:
         """A detector for each group, and the weights that read a constant."""
-        fit = DetectorFit(*(torch.cat(self._held[is_task]).to(self.activity) for is_task in (False, True)))
+        held, tasks = (torch.cat(self._held[is_task]).to(self._device, torch.float32) for is_task in (False, True))
+        fit = DetectorFit(held, tasks)
         return [fit.detector(texts) for texts in self._groups.values()], fit.constant
 
 
 def _watch(model: nn.Module, blocks: Sequence[FeedForward], targets: Sequence[Target]) -> list[_Seen]:
     values = sum(len(target.held) for target in targets) * sum(block.gate.in_features for block in blocks)
     stride = values // _MOST_KEPT_VALUES + 1
-    seen = [_Seen() for _ in blocks]
+    seen = [_Seen(block.gate.weight.device) for block in blocks]
     seen_by = {layer: each for block, each in zip(blocks, seen, strict=True) for layer in (block.gate, block.down)}
 
     def before_gate(layer: nn.Module, arguments: Any) -> None:
         seen_by[layer].add_inputs(arguments[0].flatten(0, -2), target, stride)
 
     def after_down(layer: nn.Module, arguments: Any, output: Tensor) -> None:
-        seen_by[layer].add_outputs(arguments[0].flatten(0, -2), output, target)
+        seen_by[layer].add_outputs(output)
 
     for target in tqdm(targets, desc="Aiming the adapter", leave=False):
         # The extra token is only predicted, and with no scored position the head does no work.

@@ -34,10 +34,6 @@ class FeedForward:
         has_own_up = self.up is not None and self.up is not self.gate
         return [_lora_of(self.down)[1], *([_lora_of(self.up)[0]] if has_own_up else [])]
 
-    def output_sizes(self) -> Tensor:
-        """The squared norm of what each neuron writes, as (neurons,)."""
-        return _base_weight(self.down).square().sum(0)
-
     @torch.no_grad()
     def rewire(self, neurons: Tensor, gates: Tensor, constant: Tensor, up_pace: float, down_pace: float) -> None:
         """Give k neurons the inputs `gates`, (k, width), and let them write nothing yet. The LoRA must be new.
