@@ -10,7 +10,6 @@ from tqdm.auto import tqdm
 
 from ditto.data.examples import Row
 from ditto.models.feed_forward import FeedForward
-from ditto.models.head import find_head
 from ditto.models.logprobs import batch_of_rows, token_loss
 
 # Every layer's activations are kept for the backward pass, so only this many tokens are read on each side of `start`.
@@ -32,7 +31,6 @@ def neuron_importance(model: nn.Module, blocks: Sequence[FeedForward], rows: Seq
     for row in tqdm(rows, desc="Finding idle neurons", leave=False):
         first = max(row.start - _REACH, 0)
         batch = batch_of_rows(model, [Row(row.tokens[first : row.start + _REACH], row.start - first)])
-        find_head(model, batch.inputs)  # its one check runs the model, which must not be recorded
         with ExitStack() as hooks:
             for layer in totals:
                 hooks.enter_context(layer.register_forward_pre_hook(before_down))
