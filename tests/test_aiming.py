@@ -6,6 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from ditto import DittoError
 from ditto.data.examples import Row
 from ditto.jobs import fitting
 from ditto.models.adapters import add_lora
@@ -14,6 +15,7 @@ from ditto.models.detectors import DetectorFit
 from ditto.models.feed_forward import feed_forwards
 from ditto.models.importance import neuron_importance
 from ditto.models.reference import ReferenceModel
+from ditto.models.widening import widen
 from ditto.neurons.sites import NeuronSites
 from tests import tiny
 
@@ -42,7 +44,7 @@ def test_rewired_neurons_read_their_gates_and_write_nothing(family, monkeypatch)
 
     net = add_lora(tiny.model(family), 4, top_layers=1, only_feed_forward=True).eval()
     block, gates, constant, seen = feed_forwards(net)[1], torch.randn(2, 16), torch.randn(16), {}
-    block.rewire(neurons, gates, constant, up_pace=0.2, down_pace=0.3)
+    block.rewire(neurons, gates, constant.expand_as(gates), up_pace=0.2, down_pace=0.3)
     for layer in (block.gate, block.down):
         layer.register_forward_pre_hook(lambda layer, arguments: seen.update({layer: arguments[0].flatten(0, -2)}))
     torch.testing.assert_close(net(tokens).logits, without_them, atol=1e-4, rtol=0)
@@ -156,3 +158,33 @@ def test_aiming_is_refused_where_it_cannot_work(mistake, saved, tmp_path):
     tiny.model("mixtral").save_pretrained(tmp_path / "experts")
     tiny.tokenizer().save_pretrained(tmp_path / "experts")
     assert "dense feed-forward blocks" in mistake("train", tmp_path / "experts", *command[2:])
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma2", "phi3", "gpt2", "gpt_neox", "phi", "opt"])
+def test_a_widened_model_loads_as_its_own_class_and_computes_the_same(family, tmp_path, monkeypatch):
+    monkeypatch.setitem(tiny.FAMILIES, "phi3", tiny.FAMILIES["llama"])
+    net, tokens = tiny.model(family), torch.arange(10, 30)[None]
+    for weight in net.parameters():
+        weight.data.add_(0.1 * torch.randn_like(weight))  # biases start at 0
+    expected, width = net(tokens).logits, feed_forwards(net)[0].width
+    widen(net)
+    net.save_pretrained(tmp_path)
+    wider = type(net).from_pretrained(tmp_path)
+    assert {block.width for block in feed_forwards(wider)} == {width + 64}
+    torch.testing.assert_close(wider(tokens).logits, expected)
+
+
+def test_a_model_whose_config_has_no_width_is_not_widened():
+    with pytest.raises(DittoError, match="--no-widen"):
+        widen(tiny.model("bloom"))
+
+
+@pytest.mark.parametrize("flags", [[], ["--load-in-4bit"]], ids=["bfloat16", "4 bits"])
+def test_a_widened_cure_keeps_every_weight_of_the_original(cli, command, tmp_path, flags):
+    start = tmp_path / "wide"
+    tiny.model(hidden_size=64, intermediate_size=128, head_dim=32).bfloat16().save_pretrained(start)
+    tiny.tokenizer().save_pretrained(start)
+    cli("train", start, *command[2:], *flags, "--merge", "--widen", "--max_steps", 2, "--out", tmp_path / "run")
+    before, after = (load_file(folder / "model.safetensors") for folder in (start, tmp_path / "run" / "model"))
+    torch.testing.assert_close({name: after[name][tuple(map(slice, before[name].shape))] for name in after}, before)
+    assert after["model.layers.1.mlp.down_proj.weight"][:, 128:].any()

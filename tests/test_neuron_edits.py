@@ -8,8 +8,14 @@ import torch
 from safetensors.torch import load_file
 
 from ditto import DittoError, RepetitionNeuronCallback, find_repetition_neurons, scale
+from ditto.data.examples import Prompt
+from ditto.data.vocabulary import Vocabulary
+from ditto.generation.decoding import Decoding
+from ditto.generation.local import LocalGenerator
+from ditto.generation.packed_model import can_pack
 from ditto.neurons.edits import scale_in_weights
 from ditto.neurons.effects import mean_effects
+from ditto.neurons.interventions import changing_while_writing
 from ditto.neurons.looping_texts import Text
 from ditto.neurons.study import study_of
 from tests import tiny
@@ -96,3 +102,23 @@ def test_the_edit_has_a_row_in_the_comparison(cli, saved, tmp_path):
     methods = cli(*command, "--out", tmp_path, "--methods", "untrained", "neuron_edit")["methods"]
     assert methods["neuron_edit"]["perplexity"] != methods["untrained"]["perplexity"]
     assert json.loads((tmp_path / "stages" / "neuron_edit.edit.json").read_text())["edited"]
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2", "opt", "t5"])
+def test_a_change_while_writing_begins_at_each_prompts_last_token(family):
+    net, neurons = tiny.model(family), [(n % 2, n) for n in range(20)]
+    prompts = [Prompt([5, 6, *range(10 + size, 10 + 2 * size)], [7, 8] if family == "t5" else None) for size in (2, 9)]
+    generator = LocalGenerator(net, Vocabulary(tiny.tokenizer()), ends=())
+    decoding = Decoding(new_tokens=12, generation_batch_size=1 if family == "t5" else 2)
+
+    def written(prompts):
+        return [answer.tokens for answer in generator.complete(prompts, decoding)]
+
+    expected = []
+    for prompt in prompts:
+        with scale(net, neurons, -300, start=len(prompt.tokens) - (family != "t5")):
+            expected += written([prompt])
+    with changing_while_writing(net, neurons, lambda values: -300 * values, None):
+        assert can_pack(net, 32) == (family in ("llama", "gpt2"))
+        assert written(prompts) == expected
+    assert written(prompts) != expected

@@ -101,8 +101,11 @@ def _has_only_plain_adapters(model: nn.Module) -> bool:
 
 
 def _has_foreign_hooks(model: nn.Module) -> bool:
-    """A hook may count on one row for each prompt. Those that transformers leaves behind do not."""
+    """A hook may count on one row for each prompt. Not so transformers' own, or one marked `reads_packed_rows`."""
     hooks = (
         hook for module in model.modules() for hook in (module._forward_pre_hooks | module._forward_hooks).values()
     )
-    return any(not getattr(hook, "__module__", "").startswith("transformers.") for hook in hooks)
+    return not all(
+        getattr(hook, "__module__", "").startswith("transformers.") or hasattr(hook, "reads_packed_rows")
+        for hook in hooks
+    )

@@ -20,6 +20,7 @@ from ditto.models.aiming import Target, aim_lora, keep_aim
 from ditto.models.feed_forward import feed_forwards
 from ditto.models.loading import Checkpoint
 from ditto.models.structure import position_limit
+from ditto.models.widening import wider_skeleton
 from ditto.recipe.sources.made_up_loops import with_made_up_loop
 from ditto.recipe.sources.stuck_marks import is_break, is_stuck, marked_again
 from ditto.recipe.sources.task_answers import right_answer
@@ -49,6 +50,8 @@ def check_aim(config: RunConfig, model: Checkpoint) -> None:
         raise DittoError(
             f"--aim rewires neurons of dense feed-forward blocks, and finds none in {model.name}. Add --no-aim."
         )
+    if config.run.widen:
+        wider_skeleton(model.load_for_checking())
 
 
 def aim(
@@ -78,7 +81,7 @@ def aim(
     if not any(positions for target in targets for positions in target.groups.values()):
         raise DittoError("The answers are too short to hold a loop that the adapter could be aimed at. Add --no-aim.")
     healthy = [row for row in rows if not is_stuck(row)][:_IMPORTANCE_ANSWERS] + tasks[:_IMPORTANCE_TASKS]
-    aim_lora(model, targets, [row for row in healthy if row.start < len(row.tokens)])
+    aim_lora(model, targets, None if config.run.widen else [row for row in healthy if row.start < len(row.tokens)])
     return answers
 
 

@@ -24,7 +24,7 @@ from ditto.io.reading import Source
 from ditto.jobs.aiming import check_aim
 from ditto.jobs.arguments import training_arguments
 from ditto.jobs.defaults import default_learning_rate, edition_of, resolve, resolve_loading, resolve_recipe
-from ditto.jobs.editing import save_edited
+from ditto.jobs.editing import save_edited, widened
 from ditto.jobs.fitting import MakeTrainer, fit, usual_trainer
 from ditto.jobs.folder import check_folder, claimed, provenance, stored_config
 from ditto.jobs.given import Given
@@ -159,6 +159,8 @@ class Experiment:
             self._begin_wandb_run(name, config)
             corpus = replace(self.corpus, served_answers=self._served_answers(config))
             first, target = self._checkpoint(start), self.folder / name
+            if config.aims and config.run.widen:
+                first = widened(first, self.folder / "widened")
             return fit(first, corpus, validator, config, args, target, make_trainer, self._seconds_to_measure)
 
         record = self._stage(f"{name}.training", work)

@@ -24,6 +24,9 @@ class RunOptions(Options):
     lora_rank: int = option(16, "The adapter's rank.", low=1)
     lora_layers: int | None = option(None, "Adapt only this many top layers, which is faster. null: all.", low=1)
     aim: bool = option(False, "Let the new adapter act only in loops, through a few neurons that detect them.")
+    widen: bool = option(
+        False, "With --aim, add new neurons for that and erase none. The merged model is a little wider."
+    )
     merge: bool = option(False, "Merge the adapter into the saved model, and keep it in adapter/ too.")
     freeze_embeddings: bool = option(True, "Leave the embeddings and the output head as they are.")
     dropout: bool = option(False, "Keep the model's dropout, whose noise the anchor would have to fight.")
@@ -43,6 +46,8 @@ class RunOptions(Options):
         super().__post_init__()
         if self.merge and not self.lora:
             raise DittoError("--merge merges an adapter, so it needs --lora.")
+        if self.widen and not (self.aim and self.merge):
+            raise DittoError("--widen needs --aim, and --merge since its adapter does not fit the original model.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -40,19 +40,26 @@ class Target:
     is_task: bool = False
 
 
-def aim_lora(model: nn.Module, targets: Sequence[Target], healthy: Sequence[Row]) -> None:
-    """One neuron for each group, in each of the layers that tell the groups best: those that `healthy` needs least."""
+def aim_lora(model: nn.Module, targets: Sequence[Target], healthy: Sequence[Row] | None) -> None:
+    """One neuron for each group, in each of the layers that tell the groups best: those that `healthy` needs least.
+
+    With None the model is a widened one, whose last neurons are blank. The last group then gets all the LoRA's rank.
+    """
     blocks = _adapted_blocks(model)
     fitted = [(block, seen, *seen.fit()) for block, seen in zip(blocks, _watch(model, blocks, targets), strict=True)]
     fitted.sort(key=lambda entry: sum(detector.loss for detector in entry[2]))
     best = fitted[:_MOST_LAYERS]
-    importances = neuron_importance(model, [block for block, *_ in best], healthy)
+    importances = [-torch.arange(block.width) for block, *_ in best]
+    if healthy is not None:
+        importances = neuron_importance(model, [block for block, *_ in best], healthy)
     for block in blocks:
         block.silence()
     for (block, seen, detectors, constant), importance in zip(best, importances, strict=True):
-        idlest = importance.topk(len(detectors), largest=False).indices
-        gates = _SHARPNESS * torch.stack([detector.weights for detector in detectors])
-        block.rewire(idlest, gates, constant, _UP_PACE / fmean(seen.input_sizes), _DOWN_PACE * fmean(seen.output_sizes))
+        extra = block.rank - len(detectors) if healthy is None and block.has_own_up else 0
+        gates = _SHARPNESS * torch.stack([detector.weights for detector in detectors + detectors[-1:] * extra])
+        ups = torch.cat([constant.expand(len(detectors), -1), seen.main_directions(extra)])
+        idlest = importance.topk(len(gates), largest=False).indices
+        block.rewire(idlest, gates, ups, _UP_PACE / fmean(seen.input_sizes), _DOWN_PACE * fmean(seen.output_sizes))
     keep_aim(model)
 
 
@@ -79,8 +86,7 @@ class _Seen:
         inputs = inputs.to("cpu", torch.bfloat16)
         self._held[target.is_task].append(inputs[target.held[::stride]])
         for name, positions in target.groups.items():
-            if positions:
-                self._groups[name].append(inputs[positions])
+            self._groups[name] += [inputs[positions]] if positions else []
 
     def add_outputs(self, outputs: Tensor) -> None:
         self.output_sizes.append(outputs.abs().float().median().item())
@@ -89,7 +95,13 @@ class _Seen:
         """A detector for each group, and the weights that read a constant."""
         held, tasks = (torch.cat(self._held[is_task]).to(self._device, torch.float32) for is_task in (False, True))
         fit = DetectorFit(held, tasks)
-        return [fit.detector(texts) for texts in self._groups.values()], fit.constant
+        return [fit.detector(texts) for texts in self._groups.values() if texts], fit.constant
+
+    def main_directions(self, count: int) -> Tensor:
+        """(count, width): the principal components of the last group's inputs, each with a reading of variance 1."""
+        inputs = torch.cat([texts for texts in self._groups.values() if texts][-1]).to(self._device, torch.float32)
+        variances, directions = torch.linalg.eigh(inputs.T.cov())
+        return (directions / variances.clamp(min=1e-6).sqrt()).T.flip(0)[:count]
 
 
 def _watch(model: nn.Module, blocks: Sequence[FeedForward], targets: Sequence[Target]) -> list[_Seen]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
 # The projections into the activation, into what multiplies it, and out of the block. Phi-3 has the first two as one.
 _LAYOUTS = (
@@ -29,24 +30,37 @@ class FeedForward:
         return hasattr(self.down, "lora_A")
 
     @property
+    def width(self) -> int:
+        """How many neurons it has."""
+        return int(self.down.nx if isinstance(self.down, Conv1D) else self.down.in_features)
+
+    @property
+    def has_own_up(self) -> bool:
+        return self.up is not None and self.up is not self.gate
+
+    @property
+    def rank(self) -> int:
+        return len(_lora_of(self.down)[0])
+
+    @property
     def trained(self) -> list[nn.Parameter]:
         """The LoRA weights that say what the rewired neurons write, and how strongly. None can open a shut gate."""
-        has_own_up = self.up is not None and self.up is not self.gate
-        return [_lora_of(self.down)[1], *([_lora_of(self.up)[0]] if has_own_up else [])]
+        return [_lora_of(self.down)[1], *([_lora_of(self.up)[0]] if self.has_own_up else [])]
 
     @torch.no_grad()
-    def rewire(self, neurons: Tensor, gates: Tensor, constant: Tensor, up_pace: float, down_pace: float) -> None:
+    def rewire(self, neurons: Tensor, gates: Tensor, ups: Tensor, up_pace: float, down_pace: float) -> None:
         """Give k neurons the inputs `gates`, (k, width), and let them write nothing yet. The LoRA must be new.
 
         Args:
-            constant: (width,), the weights that `up` gets.
+            ups: the weights that `up` gets, of the same shape.
             up_pace: what a change of 1 in a trained weight does to that projection, before LoRA's own scaling.
             down_pace: the same for `down`.
         """
         _replace_rows(self.gate, neurons, gates, first_rank=0, pace=1)
         if self.up is not None:
-            rows = neurons + self.down.in_features * (self.up is self.gate)
-            _replace_rows(self.up, rows, constant.expand_as(gates), first_rank=len(neurons), pace=up_pace)
+            is_fused = self.up is self.gate
+            rows, first_rank = neurons + self.width * is_fused, len(neurons) * is_fused
+            _replace_rows(self.up, rows, ups, first_rank, pace=up_pace)
         reading, writing, scaling = _lora_of(self.down)
         reading.zero_()
         reading[torch.arange(len(neurons)), neurons] = down_pace

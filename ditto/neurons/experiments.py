@@ -1,11 +1,13 @@
 """The paper's two experiments and one more: do the top neurons stop and start loops more than random neurons do?"""
 
-from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 from typing import Literal
 
+import torch
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
@@ -13,11 +15,13 @@ from ditto import ranks
 from ditto.data.examples import Example, Prompt
 from ditto.data.vocabulary import Vocabulary
 from ditto.evaluation.checks.perplexity import perplexity
+from ditto.generation.decoding import Decoding
+from ditto.generation.local import LocalGenerator
 from ditto.generation.loop import generate
 from ditto.metrics.intervals import proportion
 from ditto.models.logprobs import first_predicted
-from ditto.models.structure import base_of, position_limit
-from ditto.neurons.interventions import activate, deactivate, scale
+from ditto.models.structure import base_of, is_seq2seq, position_limit
+from ditto.neurons.interventions import Change, changing, changing_while_writing
 from ditto.neurons.looping_texts import LoopWatch, SearchConfig, Text
 from ditto.neurons.scores import highest
 from ditto.seeding import rng_for
@@ -25,12 +29,11 @@ from ditto.storage import Json
 from ditto.text.loops import find_loop
 
 Kind = Literal["deactivate", "activate", "reverse"]
-_CHANGES: dict[Kind, Callable[..., AbstractContextManager[None]]] = {
-    "deactivate": deactivate,
-    "activate": activate,
-    "reverse": partial(scale, factor=-1),
+_CHANGES: dict[Kind, Change] = {
+    "deactivate": torch.zeros_like,
+    "activate": lambda values: values + 1,
+    "reverse": torch.neg,
 }
-_TOKENS_BETWEEN_CHECKS = 25
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,9 @@ class Experiments:
         texts = sorted(texts, key=self._kept_length)
 
         def loops_with(neurons: list[tuple[int, int]]) -> list[bool]:
-            return ranks.map_batches(partial(self._loops, kind, neurons), texts, self.config.batch_size)
+            if self.config.answer_tokens:
+                return self._answer_loops(kind, neurons, texts)
+            return ranks.map_batches(partial(self._text_loops, kind, neurons), texts, self.config.batch_size)
 
         rows = []
         for count in tqdm(counts, desc=kind.title(), leave=False, disable=not ranks.is_main()):
@@ -74,27 +79,23 @@ class Experiments:
         """A text is written again from its onset, or from just after the margin if it has none."""
         return text.onset or text.start + self.config.margin
 
-    def _loops(self, kind: Kind, neurons: list[tuple[int, int]], texts: list[Text]) -> list[bool]:
-        prompts = [Prompt(text.tokens[: self._kept_length(text)], text.source) for text in texts]
-        length = self.config.sampled_tokens + self.config.greedy_tokens
-        limits = [max(length, len(text.tokens)) for text in texts]
-        if self.config.answer_tokens:
-            positions = position_limit(base_of(self.model).config)
-            limits = [min(len(prompt.tokens) + length, positions) for prompt in prompts]
+    def _prompts(self, texts: Sequence[Text]) -> list[Prompt]:
+        return [Prompt(text.tokens[: self._kept_length(text)], text.source) for text in texts]
+
+    def _text_loops(self, kind: Kind, neurons: list[tuple[int, int]], texts: list[Text]) -> list[bool]:
+        """By the paper's test, in a text as long as it was."""
+        prompts = self._prompts(texts)
+        limits = [max(self.config.sampled_tokens + self.config.greedy_tokens, len(text.tokens)) for text in texts]
         watches, loops = [LoopWatch() for _ in texts], [False] * len(texts)
 
         def is_done(row: int, tokens: list[int]) -> bool:
-            is_last = tokens[-1] in self.ends or len(tokens) >= limits[row]
-            if not self.config.answer_tokens:
-                loops[row] = watches[row].loops(tokens)
-            elif is_last or len(tokens) % _TOKENS_BETWEEN_CHECKS == 0:
-                loops[row] = find_loop(self.vocabulary.decode(tokens[texts[row].start :])) is not None
-            return loops[row] or is_last
+            loops[row] = watches[row].loops(tokens)
+            return loops[row] or tokens[-1] in self.ends or len(tokens) >= limits[row]
 
         # The change begins at the input that produces the first new token.
         starts = [len(prompt.tokens) - first_predicted(self.model) for prompt in prompts]
         per_row = len(set(starts)) > 1
-        with _CHANGES[kind](self.model, neurons, start=starts if per_row else starts[0], module=self.module):
+        with changing(self.model, neurons, _CHANGES[kind], starts if per_row else starts[0], self.module):
             generate(
                 self.model,
                 prompts,
@@ -105,7 +106,26 @@ class Experiments:
             )
         return loops
 
+    def _answer_loops(self, kind: Kind, neurons: list[tuple[int, int]], texts: Sequence[Text]) -> list[bool]:
+        """By our finder, once as many tokens as the paper's texts have are written under the change."""
+        generator, config = LocalGenerator(self.model, self.vocabulary, self.ends), self.config
+        positions, loops = position_limit(base_of(self.model).config), []
+
+        def room_for(text: Text) -> int:
+            return max(min(config.sampled_tokens + config.greedy_tokens, positions - self._kept_length(text)), 1)
+
+        for room, group in groupby(texts, room_for):
+            batch = list(group)
+            prompts = self._prompts(batch)
+            # An encoder-decoder's prompts are fed in part as if they were written, unless all have one length.
+            size = 1 if is_seq2seq(self.model) else config.batch_size
+            with changing_while_writing(self.model, neurons, _CHANGES[kind], self.module):
+                answers = generator.complete(prompts, Decoding(new_tokens=room, generation_batch_size=size))
+            for text, prompt, answer in zip(batch, prompts, answers, strict=True):
+                loops.append(find_loop(self.vocabulary.decode(prompt.tokens[text.start :] + answer.tokens)) is not None)
+        return loops
+
     def _perplexity(self, kind: Kind, neurons: list[tuple[int, int]]) -> float | None:
-        with _CHANGES[kind](self.model, neurons, module=self.module) if neurons else nullcontext():
+        with changing(self.model, neurons, _CHANGES[kind], 0, self.module) if neurons else nullcontext():
             estimate = perplexity(self.model, self.examples)["perplexity"]
         return estimate.value if estimate else None
