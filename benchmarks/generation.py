@@ -1,17 +1,18 @@
-"""Greedy answers to chat prompts: ditto beside its general loop, transformers' generate and the matrix product."""
+"""Greedy answers to chat prompts: ditto beside transformers, its own release, llama.cpp and the matrix product."""
 
 import argparse
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, ContinuousBatchingConfig, GenerationConfig
 
-from benchmarks.harness import print_table
+from benchmarks.harness import in_fresh_process, print_table
+from benchmarks.other_engines import Tokens, llama_cpp, released_ditto
 from ditto.data.collator import pad_inputs
 from ditto.data.examples import Prompt
 from ditto.data.vocabulary import Vocabulary
@@ -21,7 +22,6 @@ from ditto.generation.loop import generate
 from ditto.models import onednn
 from ditto.models.structure import end_ids, pad_id
 
-Tokens = list[list[int]]
 Method = Callable[[LocalGenerator, list[Prompt], Decoding], Tokens]
 
 
@@ -47,12 +47,22 @@ def stock_generate(generator: LocalGenerator, batch: list[Prompt], decoding: Dec
     return list(output[:, inputs["input_ids"].shape[1] :].tolist())
 
 
+def generate_batch(generator: LocalGenerator, prompts: list[Prompt], decoding: Decoding) -> Tokens:
+    model: Any = generator.model
+    settings = GenerationConfig(max_new_tokens=decoding.new_tokens, eos_token_id=sorted(generator.ends))
+    size, longest = decoding.generation_batch_size, max(len(prompt.tokens) for prompt in prompts) + decoding.new_tokens
+    # Left to itself it takes most of the machine's memory.
+    blocks = size * (longest // ContinuousBatchingConfig.page_size + 1)
+    batching = ContinuousBatchingConfig(max_requests_per_batch=size, num_blocks=blocks, max_batch_tokens=512)
+    outputs = model.generate_batch([prompt.tokens for prompt in prompts], settings, batching)
+    return [output.generated_tokens for output in outputs.values()]
+
+
 def in_batches(method: Method) -> Method:
     def run(generator: LocalGenerator, prompts: list[Prompt], decoding: Decoding) -> Tokens:
         size = decoding.generation_batch_size
         batches = [prompts[start : start + size] for start in range(0, len(prompts), size)]
-        rows = [row for batch in batches for row in method(generator, batch, decoding)]
-        return [list(takewhile(lambda token: token not in generator.ends, row)) for row in rows]
+        return [row for batch in batches for row in method(generator, batch, decoding)]
 
     return run
 
@@ -76,8 +86,31 @@ def read_prompts(path: Path, count: int, tokenizer: Any) -> list[Prompt]:
     return [Prompt(row) for row in sorted(rows, key=len)]
 
 
+METHODS = {
+    "ditto": ours,
+    "general": in_batches(general_loop),
+    "generate": in_batches(stock_generate),
+    "generate_batch": generate_batch,
+}
+
+
+def timed_answers(
+    options: argparse.Namespace, generator: LocalGenerator, prompts: list[Prompt]
+) -> Iterator[tuple[str, Tokens, float]]:
+    """Each method's name, answers and CPU seconds."""
+    length, size, rows = options.new_tokens, options.batch_size, [prompt.tokens for prompt in prompts]
+    for name in options.methods:
+        began = time.process_time()
+        answers = METHODS[name](generator, prompts, Decoding(new_tokens=length, generation_batch_size=size))
+        yield name, answers, time.process_time() - began
+    if options.release:
+        arguments = options.release, options.model, rows, length, generator.ends, size
+        yield "ditto 0.1", *in_fresh_process(released_ditto, *arguments)
+    if options.gguf:
+        yield "llama.cpp", *llama_cpp(options.gguf, rows, length, size)
+
+
 def main() -> None:
-    methods = {"ditto": ours, "general": in_batches(general_loop), "transformers": in_batches(stock_generate)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help='JSON Lines with a "prompt" in each line')
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
@@ -85,7 +118,9 @@ def main() -> None:
     parser.add_argument("--new-tokens", type=int, default=512)
     parser.add_argument("--batch-size", type=int, default=Decoding.generation_batch_size)
     parser.add_argument("--lora", type=int, default=0, help="the rank of an unmerged LoRA; 0 is none")
-    parser.add_argument("--methods", nargs="+", choices=methods, default=list(methods))
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--release", type=Path, help="a checkout of ditto 0.1")
+    parser.add_argument("--gguf", type=Path, help="the model in float32, for the llama-server on PATH")
     options = parser.parse_args()
 
     tokenizer = AutoTokenizer.from_pretrained(options.model)
@@ -98,13 +133,11 @@ def main() -> None:
         model = add_lora(model, options.lora).eval()
     generator = LocalGenerator(model, Vocabulary(tokenizer), end_ids(model, tokenizer))
     prompts = read_prompts(options.data, options.prompts, tokenizer)
-    decoding = Decoding(new_tokens=options.new_tokens, generation_batch_size=options.batch_size)
 
     peak, results = product_speed(), []
-    for name in options.methods:
-        began = time.process_time()
-        answers = methods[name](generator, prompts, decoding)
-        results.append((name, answers, time.process_time() - began))
+    for name, written, seconds in timed_answers(options, generator, prompts):
+        answers = [list(takewhile(lambda token: token not in generator.ends, row)) for row in written]
+        results.append((name, answers, seconds))
     _, first_answers, first_seconds = results[0]
     rows = []
     for name, answers, seconds in results:

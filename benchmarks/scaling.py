@@ -12,7 +12,10 @@ from benchmarks.harness import AddedMemory, in_fresh_process, print_table
 from ditto import DittoConfig, score
 from ditto.data.collator import Collator
 from ditto.data.corpus import DataConfig, Encoder, build_corpus
+from ditto.data.examples import Prompt
 from ditto.evaluation.copy_texts import STORY
+from ditto.generation.decoding import Decoding
+from ditto.generation.local import LocalGenerator
 from ditto.io.reading import Source
 from ditto.models.loading import Checkpoint
 from ditto.recipe.build import build_recipe
@@ -47,6 +50,15 @@ def score_loop(megabytes: int) -> tuple[float, int]:
     return timed(lambda: score([text]))
 
 
+def write(prompts: int, tokens: int) -> tuple[float, int]:
+    """Sampled, since drafts would make a loop nearly free."""
+    checkpoint = Checkpoint(MODEL)
+    generator = LocalGenerator(checkpoint.load(), checkpoint.vocabulary, ends=())
+    rows = [Prompt(checkpoint.vocabulary.encode(paragraph(seed))[:16]) for seed in range(prompts)]
+    generator.complete(rows[:1], Decoding(new_tokens=1))
+    return timed(lambda: generator.complete(rows, Decoding(new_tokens=tokens, temperature=1.0)))
+
+
 def update(tokens: int) -> tuple[float, int, float]:
     """Forward and backward of a DITTO update, and the seconds spent on building its rows."""
     checkpoint, config = Checkpoint(MODEL), DittoConfig.paper(mix=1.0)
@@ -64,6 +76,8 @@ if __name__ == "__main__":
     cases = {
         "Preparing 2 MB of data": [in_fresh_process(prepare_data, size) for size in (2, 20)],
         "An update of 256 tokens": [result[:2] for result in updates],
+        "Writing 8 answers of 200 tokens": [in_fresh_process(write, 8, tokens) for tokens in (200, 2000)],
+        "Writing 32 tokens for 32 prompts": [in_fresh_process(write, prompts, 32) for prompts in (32, 320)],
         "Scoring a 1 MB loop": [in_fresh_process(score_loop, size) for size in (1, 10)],
     }
     print_table(

@@ -6,6 +6,7 @@ run:
   lora: true
   lora_layers: 14
   aim: true
+  widen: true
   merge: true
   checks: 0
 training:

@@ -188,3 +188,11 @@ def test_a_widened_cure_keeps_every_weight_of_the_original(cli, command, tmp_pat
     before, after = (load_file(folder / "model.safetensors") for folder in (start, tmp_path / "run" / "model"))
     torch.testing.assert_close({name: after[name][tuple(map(slice, before[name].shape))] for name in after}, before)
     assert after["model.layers.1.mlp.down_proj.weight"][:, 128:].any()
+
+
+def test_the_neurons_before_an_aimed_cure_are_the_originals(cli, command, tmp_path):
+    (tmp_path / "neurons.yaml").write_text("neurons: {texts: 2, answer_tokens: 120, margin: 2, window: 2}")
+    command += ["--neurons", "--config", tmp_path / "neurons.yaml", "--max_steps", 1]
+    aimed, plain = (cli(*command, flag, "--out", tmp_path / flag)["training"] for flag in ("--aim", "--no-aim"))
+    assert aimed["neurons"]["before"] == plain["neurons"]["before"]
+    assert aimed["neurons"]["after"]["deltas"] != aimed["neurons"]["before"]["deltas"]

@@ -14,6 +14,7 @@ _TRAINING = """\
   --config FILE         A YAML file of settings. Flags override it.
   --lora                Train an adapter, and not all weights.
   --aim                 Let that adapter act only in loops.
+  --widen               With --aim and --merge, do that through new neurons.
   --merge               Also merge that adapter into a plain model.
   --load-in-4bit        Hold the frozen weights in 4 bits.
   --max_steps N         How many updates to train for.

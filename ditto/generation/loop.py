@@ -85,7 +85,7 @@ def beam_search(
         **settings,
     )
     try:
-        with evaluating(model):
+        with evaluating(model), quick_head(model), onednn_layers(model):
             inputs = _first_inputs(model, prompts)
             width = inputs.get("decoder_input_ids", inputs["input_ids"]).shape[1]
             outputs = base.generate(**inputs, synced_gpus=ranks.world_size() > 1)[:, width:].tolist()

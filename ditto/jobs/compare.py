@@ -31,7 +31,7 @@ def compare(experiment: Experiment, methods: Sequence[str] = USUAL_METHODS) -> J
             results[method] = experiment.measure(method, None, untrained, probe_sentences=0, **DECODING_FIXES[method])
         elif record := _train(experiment, method) if method in TRAINED else _edit(experiment, method):
             measures = experiment.measure(method, experiment.folder / method, untrained, probe_sentences=0)
-            results[method] = {**measures, "seconds": record["seconds"]}
+            results[method] = {**measures, "seconds": record["seconds"], "neurons": record.get("neurons")}
     human = experiment.human_rates()
     return experiment.finish({"methods": {**results, **({"human": human} if human else {})}})
 

@@ -6,7 +6,8 @@ from ditto.evaluation.checklist import MEASURES
 from ditto.report.table import Table, measures_table, with_interval
 from ditto.storage import Json
 
-_COMPARED = ("loop_rate", "tasks_kept", "same_choice", "content", "mauve", "perplexity", "accuracy", "rep_4", "rep_sen")
+_HEADLINE = ("loop_rate", "never_ends", "tasks_kept", "same_choice", "content", "rep_4_words")
+_COMPARED = (*_HEADLINE, "mauve", "perplexity", "accuracy", "rep_4", "rep_sen")
 _COMPARED_HARMS = ("near_repeat", "copy_quotation", "copy_structured", "surprise", "length")
 
 

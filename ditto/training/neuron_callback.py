@@ -42,8 +42,13 @@ class RepetitionNeuronCallback(TrainerCallback):
         self._config = replace(config or NeuronConfig(), intervention_texts=0)
         self._prompts, self._each_evaluation = prompts, each_evaluation
         self._study: NeuronStudy | None = None
+        self._has_begun = False
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **context: Any) -> None:
+        # A command calls this ahead of the trainer where it changes the model before the first update.
+        if self._has_begun and not state.global_step:
+            return
+        self._has_begun = True
         model, path = context["model"], Path(args.output_dir) / FILE_NAME
         with random_state_kept():
             tokenizer = require_tokenizer(model, context.get("processing_class"))
@@ -67,6 +72,7 @@ class RepetitionNeuronCallback(TrainerCallback):
             self._measure(args, state)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **context: Any) -> None:
+        self._has_begun = False
         self._measure(args, state)
 
     def _make_study(self, model: Any, tokenizer: Any, seed: int) -> NeuronStudy:
