@@ -27,6 +27,8 @@ _UPDATES = 100
 _LEARNING_RATE, _LORA_LEARNING_RATE = 1.5e-4, 1e-3
 # An aimed adapter is shut on tasks and on most healthy text, so it needs no task rows and bears a harder push.
 _AIMED_RECIPE: Json = {"turn_weight": 4.0, "turn_reach": 4.0, "task_share": 0.0}
+# A widened one turns better, and can leave more to that than to the exit.
+_WIDENED_RECIPE: Json = {**_AIMED_RECIPE, "exit_weight": 2.0}
 _WARM_UP = 5
 _TUNED_WIDTH, _TUNED_WEIGHT_SIZE = 768, 0.125
 
@@ -61,8 +63,9 @@ def resolve_recipe(given: Given, has_data: bool, edition: str = TODAYS_EDITION) 
     preset = DittoConfig.preset("v0.1" if is_first_edition and given.preset == "default" else given.preset)
     if changes.keys() & {*SHORT_SETTINGS} and "mining" not in changes:
         preset = replace(preset, mining="short")
-    if given.sections["run"].get("aim") and given.preset == "default" and replace(preset, **changes).mines_long_answers:
-        preset = replace(preset, **_AIMED_RECIPE)
+    run = given.sections["run"]
+    if run.get("aim") and given.preset == "default" and replace(preset, **changes).mines_long_answers:
+        preset = replace(preset, **_WIDENED_RECIPE if run.get("widen") else _AIMED_RECIPE)
     recipe = replace(preset, **changes)
     # The first edition held the model to itself even under --mix 0, and its runs go on so.
     if not has_data and (recipe.penalises or is_first_edition):
