@@ -14,6 +14,7 @@ from ditto.evaluation.probe import probe
 from ditto.generation.own_text import own_requests, sample_own_text
 from ditto.io.reading import Source
 from ditto.models.loading import Checkpoint, LoadOptions
+from ditto.models.onednn import onednn_layers
 from ditto.models.structure import device_of, position_limit
 from ditto.storage import Json
 from ditto.tasks.user_tasks import read_tasks
@@ -72,7 +73,8 @@ def measure(checkpoint: Checkpoint, evaluator: Evaluator, original: Checkpoint, 
     def reference() -> AbstractContextManager[nn.Module]:
         return nullcontext(model) if checkpoint is original else _in_place_of(model, original)
 
-    result = evaluator.measure(model, reference, baseline)
+    with onednn_layers(model):
+        result = evaluator.measure(model, reference, baseline)
     if config.probe_sentences:
         sizes = (config.probe_sentences, config.probe_copies)
         result["probe"] = probe(model, evaluator.vocabulary, evaluator.sentences(), *sizes, seed=evaluator.seed)
@@ -86,7 +88,8 @@ def _in_place_of(model: nn.Module, original: Checkpoint) -> Iterator[nn.Module]:
     model.to("cpu")
     reference = original.load()
     try:
-        yield reference
+        with onednn_layers(reference):
+            yield reference
     finally:
         # The caller's name for it outlives the block, so its memory is given up here.
         reference.to("cpu")

@@ -18,6 +18,7 @@ from ditto.evaluation.copy_texts import STORY
 from ditto.generation.local import LocalGenerator
 from ditto.generation.own_text import own_requests, start_prompt
 from ditto.io.document import Document
+from ditto.models.onednn import onednn_layers
 from ditto.models.structure import base_of, end_ids, is_seq2seq, position_limit
 from ditto.neurons.effects import mean_effects
 from ditto.neurons.experiments import Experiments, Kind
@@ -133,7 +134,8 @@ class NeuronStudy:
         scores = traces.deltas if config.rank_by == "delta" else self.effects(found)
         for kind in config.changes if config.counts else ():
             if texts := found.clean if kind == "activate" else found.looping[scored:]:
-                result["interventions"][kind] = experiments.run(kind, texts, scores, config.counts)
+                with onednn_layers(self._model):
+                    result["interventions"][kind] = experiments.run(kind, texts, scores, config.counts)
         return result
 
     def _scored(self, found: Found) -> int:
