@@ -47,10 +47,10 @@ class NeuronConfig(SearchConfig):
     counts: tuple[int, ...] = option((50, 200, 800), "The numbers of neurons to intervene on.", low=1)
     module: str | None = option(None, "A pattern for the activation modules, where they are not found by themselves.")
     rank_by: Literal["delta", "effect"] = option(
-        "delta", "What picks the neurons to intervene on: the paper's Δ_n, or their effect on the repeat."
+        "delta", "What picks the neurons to intervene on or edit: the paper's Δ_n, or their effect on the repeat."
     )
     changes: tuple[Kind, ...] = option(("deactivate", "activate"), "The interventions. reverse multiplies by −1.")
-    edit_count: int = option(50, "How many neurons a saved edit scales. They are picked by their effect.", low=1)
+    edit_count: int = option(200, "How many neurons a saved edit scales.", low=1)
     edit_factor: float = option(0.0, "What it multiplies them by.")
 
     def __post_init__(self) -> None:
@@ -102,7 +102,11 @@ class NeuronStudy:
     def neurons_to_edit(self, found: Found) -> list[Json]:
         if self._config.module:
             raise DittoError("An edit needs neurons that ditto finds by itself. Leave out module.")
-        return highest(self.effects(found), self._config.edit_count, "effect") if found.looping else []
+        if not found.looping:
+            return []
+        rank_by = self._config.rank_by
+        scores = self.traces(found).deltas if rank_by == "delta" else self.effects(found)
+        return highest(scores, self._config.edit_count, rank_by)
 
     def traces(self, found: Found) -> Traces:
         return mean_traces(self._model, found.looping[: self._scored(found)], self._config.window, self._config.module)
