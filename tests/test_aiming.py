@@ -116,18 +116,19 @@ def test_an_aimed_adapter_cures_a_stuck_model(cli, command, tmp_path):
     assert results["after"]["loop_rate"] < 0.3
 
 
-def test_an_aimed_run_resumes_to_the_same_weights(cli, command, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("flags", "adapter"), [([], "model"), (["--widen", "--merge"], "adapter")])
+def test_an_aimed_run_resumes_to_the_same_weights(cli, command, tmp_path, monkeypatch, flags, adapter):
     def crash(*_, **__):
         raise RuntimeError("cut off")
 
-    command += ["--max_steps", 6, "--out"]
+    command += [*flags, "--max_steps", 6, "--out"]
     cli(*command, tmp_path / "whole")
     with monkeypatch.context() as patch:
         patch.setattr(fitting.SaveOnSigterm, "on_save", crash)
         with pytest.raises(RuntimeError, match="cut off"):
             cli(*command, tmp_path / "cut")
     assert cli(*command, tmp_path / "cut")["training"]["resumed"]
-    whole, cut = (load_file(tmp_path / name / "model" / "adapter_model.safetensors") for name in ("whole", "cut"))
+    whole, cut = (load_file(tmp_path / name / adapter / "adapter_model.safetensors") for name in ("whole", "cut"))
     torch.testing.assert_close(cut, whole)
     assert not any(weight[3:].any() for name, weight in whole.items() if "c_proj.lora_A" in name)
 
@@ -152,6 +153,7 @@ def test_merging_an_aimed_adapter_changes_only_its_neurons(cli, command, tmp_pat
 def test_aiming_is_refused_where_it_cannot_work(mistake, saved, tmp_path):
     command = ["train", saved / "gpt2", "--data", saved / "texts.txt", "--aim", "--out", tmp_path / "run"]
     assert "--aim needs --lora" in mistake(*command)
+    assert "--widen needs" in mistake(*command, "--lora", "--widen")
     assert "--no-learn-data" in mistake(*command, "--lora")
     command += ["--lora", "--no-learn-data"]
     assert "--lora-rank of 6" in mistake(*command, "--lora-rank", 4)
@@ -184,7 +186,8 @@ def test_a_widened_cure_keeps_every_weight_of_the_original(cli, command, tmp_pat
     start = tmp_path / "wide"
     tiny.model(hidden_size=64, intermediate_size=128, head_dim=32).bfloat16().save_pretrained(start)
     tiny.tokenizer().save_pretrained(start)
-    cli("train", start, *command[2:], *flags, "--merge", "--widen", "--max_steps", 2, "--out", tmp_path / "run")
+    flags = [*flags, "--merge", "--widen", "--lora-rank", 96, "--max_steps", 2]
+    cli("train", start, *command[2:], *flags, "--out", tmp_path / "run")
     before, after = (load_file(folder / "model.safetensors") for folder in (start, tmp_path / "run" / "model"))
     torch.testing.assert_close({name: after[name][tuple(map(slice, before[name].shape))] for name in after}, before)
     assert after["model.layers.1.mlp.down_proj.weight"][:, 128:].any()

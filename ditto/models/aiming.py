@@ -20,6 +20,7 @@ from ditto.models.feed_forward import FeedForward, feed_forwards
 from ditto.models.head import find_head
 from ditto.models.importance import neuron_importance
 from ditto.models.logprobs import batch_of_rows, read_logprobs
+from ditto.models.widening import FEWEST_ADDED
 
 # Of the kept inputs of all layers together, in bfloat16.
 _MOST_KEPT_VALUES = 2**29
@@ -43,7 +44,7 @@ class Target:
 def aim_lora(model: nn.Module, targets: Sequence[Target], healthy: Sequence[Row] | None) -> None:
     """One neuron for each group, in each of the layers that tell the groups best: those that `healthy` needs least.
 
-    With None the model is a widened one, whose last neurons are blank. The last group then gets all the LoRA's rank.
+    With None the model is a widened one, whose last neurons are blank. The last group then gets as many as fit.
     """
     blocks = _adapted_blocks(model)
     fitted = [(block, seen, *seen.fit()) for block, seen in zip(blocks, _watch(model, blocks, targets), strict=True)]
@@ -55,7 +56,8 @@ def aim_lora(model: nn.Module, targets: Sequence[Target], healthy: Sequence[Row]
     for block in blocks:
         block.silence()
     for (block, seen, detectors, constant), importance in zip(best, importances, strict=True):
-        extra = block.rank - len(detectors) if healthy is None and block.has_own_up else 0
+        room = min(block.rank, FEWEST_ADDED, len(constant))
+        extra = room - len(detectors) if healthy is None and block.has_own_up else 0
         gates = _SHARPNESS * torch.stack([detector.weights for detector in detectors + detectors[-1:] * extra])
         ups = torch.cat([constant.expand(len(detectors), -1), seen.main_directions(extra)])
         idlest = importance.topk(len(gates), largest=False).indices
@@ -100,8 +102,8 @@ class _Seen:
     def main_directions(self, count: int) -> Tensor:
         """(count, width): the principal components of the last group's inputs, each with a reading of variance 1."""
         inputs = torch.cat([texts for texts in self._groups.values() if texts][-1]).to(self._device, torch.float32)
-        variances, directions = torch.linalg.eigh(inputs.T.cov())
-        return (directions / variances.clamp(min=1e-6).sqrt()).T.flip(0)[:count]
+        variances, directions = torch.linalg.eigh(inputs.T.cov(correction=0))
+        return torch.flip(directions / variances.clamp(min=1e-6).sqrt(), [1]).T[:count]
 
 
 def _watch(model: nn.Module, blocks: Sequence[FeedForward], targets: Sequence[Target]) -> list[_Seen]:

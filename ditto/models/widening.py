@@ -13,7 +13,7 @@ from ditto.models.feed_forward import feed_forwards
 # What configs call the number of neurons in a block.
 _WIDTH_NAMES = ("intermediate_size", "ffn_dim", "n_inner")
 # Quantisers scale weights in groups of 32 to 256. New neurons that fill whole groups leave the others' rounding alone.
-_FEWEST_ADDED, _MOST_ADDED = 64, 256
+FEWEST_ADDED, _MOST_ADDED = 64, 256
 _LARGEST_SHARE = 1 / 16
 
 
@@ -24,7 +24,7 @@ def added_neurons(width: int) -> int:
     [64, 256, 256, 64]
     """
     group = gcd(width, _MOST_ADDED)
-    return group if _FEWEST_ADDED <= group <= _LARGEST_SHARE * width else _FEWEST_ADDED
+    return group if FEWEST_ADDED <= group <= _LARGEST_SHARE * width else FEWEST_ADDED
 
 
 def wider_skeleton(model: Any) -> Any:
