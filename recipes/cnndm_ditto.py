@@ -48,5 +48,5 @@ if __name__ == "__main__":
         recipe,
         "compare",
         gpu=Setting(CONFIGS / "cnndm_paper.yaml", "facebook/bart-large", "abisee/cnn_dailymail"),
-        cpu=Setting(CONFIGS / "cnndm_cpu.yaml", "google/flan-t5-small", "abisee/cnn_dailymail"),
+        cpu=Setting(CONFIGS / "cnndm_cpu.yaml", "google-t5/t5-small", "abisee/cnn_dailymail"),
     )
