@@ -46,12 +46,13 @@ def check_aim(config: RunConfig, model: Checkpoint) -> None:
         raise DittoError("An aimed adapter can only cure, and not learn the data. Add --no-learn-data, or --no-aim.")
     if config.run.lora_rank < _LOWEST_RANK:
         raise DittoError(f"--aim needs a --lora-rank of {_LOWEST_RANK} or more.")
-    if not feed_forwards(model.load_for_checking()):
+    loaded = model.load_for_checking()
+    if not feed_forwards(loaded):
         raise DittoError(
             f"--aim rewires neurons of dense feed-forward blocks, and finds none in {model.name}. Add --no-aim."
         )
     if config.run.widen:
-        wider_skeleton(model.load_for_checking())
+        wider_skeleton(loaded)
 
 
 def aim(

@@ -104,10 +104,10 @@ def fit(
 
     resume = last_whole_checkpoint(Path(args.output_dir))
     with settings_kept(trainer.model), onednn_layers(trainer.model, is_training=True), sigterm.listening():
-        if config.aims and config.run.neurons and resume is None:
-            context = {"model": trainer.model, "processing_class": start.tokenizer}
-            neurons.on_train_begin(args, trainer.state, trainer.control, **context)
         if config.aims:
+            if config.run.neurons and resume is None:
+                context = {"model": trainer.model, "processing_class": start.tokenizer}
+                neurons.on_train_begin(args, trainer.state, trainer.control, **context)
             began, folder = time.monotonic(), trainer.mined_folder
             trainer.served_answers = aim(trainer.model, start, corpus, config, folder, args.seed, resume is not None)
             clock.seconds_before = time.monotonic() - began

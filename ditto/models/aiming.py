@@ -50,16 +50,19 @@ def aim_lora(model: nn.Module, targets: Sequence[Target], healthy: Sequence[Row]
     fitted = [(block, seen, *seen.fit()) for block, seen in zip(blocks, _watch(model, blocks, targets), strict=True)]
     fitted.sort(key=lambda entry: sum(detector.loss for detector in entry[2]))
     best = fitted[:_MOST_LAYERS]
-    importances = [-torch.arange(block.width) for block, *_ in best]
-    if healthy is not None:
+    if healthy is None:
+        importances = [-torch.arange(block.width) for block, *_ in best]
+    else:
         importances = neuron_importance(model, [block for block, *_ in best], healthy)
     for block in blocks:
         block.silence()
     for (block, seen, detectors, constant), importance in zip(best, importances, strict=True):
-        room = min(block.rank, FEWEST_ADDED, len(constant))
-        extra = room - len(detectors) if healthy is None and block.has_own_up else 0
-        gates = _SHARPNESS * torch.stack([detector.weights for detector in detectors + detectors[-1:] * extra])
-        ups = torch.cat([constant.expand(len(detectors), -1), seen.main_directions(extra)])
+        gates = _SHARPNESS * torch.stack([detector.weights for detector in detectors])
+        ups = constant.expand_as(gates)
+        if healthy is None and block.has_own_up:
+            extra = min(block.rank, FEWEST_ADDED, len(constant)) - len(detectors)
+            gates = torch.cat([gates, gates[-1].expand(extra, -1)])
+            ups = torch.cat([ups, seen.main_directions(extra)])
         idlest = importance.topk(len(gates), largest=False).indices
         block.rewire(idlest, gates, ups, _UP_PACE / fmean(seen.input_sizes), _DOWN_PACE * fmean(seen.output_sizes))
     keep_aim(model)

@@ -39,10 +39,8 @@ def wider_skeleton(model: Any) -> Any:
     shapes = {key: weight.shape for key, weight in skeleton.named_parameters()}
     changed = {weight for key, weight in model.named_parameters() if weight.shape != shapes[key]}
     layers = [layer for block in blocks for layer in (block.gate, block.up, block.down) if layer is not None]
-    matrices, allowed = (
-        {layer.weight for layer in layers},
-        {weight for layer in layers for weight in layer.parameters()},
-    )
+    matrices = {layer.weight for layer in layers}
+    allowed = {weight for layer in layers for weight in layer.parameters()}
     if not matrices <= changed <= allowed:
         raise DittoError(f"ditto cannot add neurons to a model of the type {config.model_type}. Add --no-widen.")
     return skeleton

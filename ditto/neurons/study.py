@@ -136,9 +136,9 @@ class NeuronStudy:
             self._model, self._vocabulary, self._ends, config, examples, config.module, self._seed
         )
         scores = traces.deltas if config.rank_by == "delta" else self.effects(found)
-        for kind in config.changes if config.counts else ():
-            if texts := found.clean if kind == "activate" else found.looping[scored:]:
-                with onednn_layers(self._model):
+        with onednn_layers(self._model):
+            for kind in config.changes if config.counts else ():
+                if texts := found.clean if kind == "activate" else found.looping[scored:]:
                     result["interventions"][kind] = experiments.run(kind, texts, scores, config.counts)
         return result
 
