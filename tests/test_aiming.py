@@ -28,7 +28,7 @@ def test_a_detector_fires_on_new_tokens_of_its_kind_and_on_no_others():
         return (torch.randn(count, 24) * (1 - shared) + 10 * shared + stuck * sign) @ mixing
 
     fit = DetectorFit(inputs(4000), inputs(2000))
-    clear, faint = (fit.detector([inputs(20, stuck) for _ in range(10)]) for stuck in (9.0, 2.0))
+    clear, faint = (fit.detector([inputs(20, stuck) for _ in range(10)], 20) for stuck in (9.0, 2.0))
     assert (inputs(500, 9.0) @ clear.weights > 0).float().mean() > 0.98
     assert all((inputs(500) @ detector.weights).max() < 0 for detector in (clear, faint))
     assert clear.loss < faint.loss
@@ -90,6 +90,18 @@ def test_whatever_an_aimed_adapter_learns_acts_only_where_it_is_aimed():
         weight.data.add_(torch.randn_like(weight))
     change = (net(tokens).logits - before)[0].abs().amax(1)
     assert change[:-1].max() < 1e-3 * change[-1]
+
+
+def test_the_lowest_layers_get_no_turn_which_could_blind_the_exits_above():
+    net = add_lora(tiny.model(num_hidden_layers=8), 6, only_feed_forward=True).eval()
+    texts = torch.randint(10, 16, (8, 20)).tolist()
+    targets = [
+        Target([*text, 300, 301], list(range(20)), {"loop": [21]}, [20], is_task=at % 2 > 0)
+        for at, text in enumerate(texts)
+    ]
+    aim_lora(net, targets, None)
+    neurons = [int(block.gate.lora_B.default.weight.any(1).sum()) for block in feed_forwards(net)]
+    assert neurons == [1] * 3 + [6] * 5
 
 
 def test_running_the_reference_leaves_the_aim_frozen():

@@ -1,6 +1,7 @@
 """The default recipe: where it marks an answer, what it asks for there, and what it leaves alone."""
 
 import json
+import re
 from dataclasses import replace
 from itertools import pairwise
 from random import Random
@@ -20,7 +21,7 @@ from ditto.models.reference import ReferenceModel
 from ditto.recipe.build import build_recipe
 from ditto.recipe.sources.long_answers import LongAnswers
 from ditto.recipe.sources.made_up_loops import with_made_up_loop
-from ditto.recipe.sources.stuck_marks import is_stuck, marked_row
+from ditto.recipe.sources.stuck_marks import Escape, is_stuck, marked_row
 from ditto.recipe.stream import Memory, Update
 from ditto.recipe.stream_loss import StreamLoss
 from ditto.recipe.terms.same_choice import SameChoice
@@ -36,10 +37,9 @@ RECORDS = "".join(f'{{"name": "{name}", "paid": true, "town": "Porto"}}\n' for n
 SMALL = {"answer_tokens": 120, "answers_per_round": 8}
 
 
-def marked(answer, reference="", end=None, vocabulary=VOCABULARY):
-    return marked_row(
-        Prompt([1], reference=vocabulary.encode(reference)), vocabulary.encode(answer), end, vocabulary, 2.5
-    )
+def marked(answer, reference="", end=None, vocabulary=VOCABULARY, exit_staleness=36):
+    prompt = Prompt([1], reference=vocabulary.encode(reference))
+    return marked_row(prompt, vocabulary.encode(answer), end, vocabulary, Escape(2.5, exit_staleness))
 
 
 def text_before_the_first(mark, row):
@@ -186,13 +186,29 @@ def test_earlier_stuck_answers_stay_in_training_once_the_new_ones_are_healthy(mo
 
 @given(st.integers(0, 10**6))
 def test_a_made_up_loop_follows_the_answers_own_beginning(seed):
-    answer = VOCABULARY.encode(tiny.prose(seed, 6))
-    made = with_made_up_loop(answer, VOCABULARY, Random(seed))
-    opening, loop = made[:-128], made[-128:]
-    assume(len(made) >= 128)
-    assert opening == answer[: len(opening)]
-    assert any(loop[period:] == loop[:-period] for period in range(1, 49))
-    assert is_stuck(marked_row(Prompt([1]), made, None, VOCABULARY, 2.5))
+    prompt, answer = VOCABULARY.encode(tiny.prose(seed + 1, 2)), VOCABULARY.encode(tiny.prose(seed, 6))
+    made = with_made_up_loop(Row([*prompt, *answer, END], len(prompt)), VOCABULARY, Random(seed))
+    assume(len(made) >= 144)
+    opening = made[:-144]
+    assert opening == (prompt + answer)[: max(len(opening), len(prompt))]
+    assert END not in made
+    assert is_stuck(marked_row(Prompt(prompt), made[len(prompt) :], None, VOCABULARY, Escape(2.5, 36)))
+
+
+def test_made_up_loops_include_counted_lists_and_words_of_the_prompt():
+    prompt, answer = VOCABULARY.encode(UNIT * 3), VOCABULARY.encode(OPENING)
+    rows = (with_made_up_loop(Row(prompt + answer, len(prompt)), VOCABULARY, Random(seed)) for seed in range(60))
+    loops = [VOCABULARY.decode(row[len(prompt) :]) for row in rows]
+    assert any(re.search(r"1\D+2\D+3\D+4", loop) for loop in loops)
+    assert any(loop.count("sold") > 3 for loop in loops)
+
+
+def test_a_lower_exit_staleness_ends_a_loop_sooner_and_leaves_a_healthy_answer_alone():
+    for limit in (0, 18, 36, 51):
+        kept = text_before_the_first("pressure", marked(OPENING + UNIT * 20, exit_staleness=limit))
+        repeated, length = len(VOCABULARY.encode(kept.removeprefix(OPENING + UNIT))), len(VOCABULARY.encode(UNIT))
+        assert limit - 2 <= repeated <= limit + length + 1
+        assert not is_stuck(marked(OPENING + UNIT * 3, end=END, exit_staleness=limit))
 
 
 def test_a_setting_of_the_first_recipe_selects_it_and_never_goes_unread():

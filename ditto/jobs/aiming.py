@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from itertools import cycle, islice
 from pathlib import Path
 
 from torch import nn
@@ -22,7 +23,7 @@ from ditto.models.loading import Checkpoint
 from ditto.models.structure import position_limit
 from ditto.models.widening import wider_skeleton
 from ditto.recipe.sources.made_up_loops import with_made_up_loop
-from ditto.recipe.sources.stuck_marks import is_break, is_stuck, marked_again
+from ditto.recipe.sources.stuck_marks import Escape, is_break, is_stuck, marked_again
 from ditto.recipe.sources.task_answers import right_answer
 from ditto.seeding import rng_for
 from ditto.storage import Json
@@ -31,6 +32,7 @@ from ditto.tasks.catalog import make_tasks
 logger = logging.getLogger(__name__)
 
 _TASKS = 126
+_MADE_UP_PER_ANSWER = 2
 _IMPORTANCE_ANSWERS, _IMPORTANCE_TASKS = 24, 63
 _FEWEST_STUCK = 4
 # Three neurons a layer, and twice the rank where one projection holds both of their inputs.
@@ -71,15 +73,16 @@ def aim(
 
     answers = corpus.served_answers or [Row(**row) for row in storage.cached(folder / "first.json", mine)["rows"]]
     logged = corpus.logged_loops[: config.ditto.answers_per_round]
-    rows = [marked_again(row, start.ends, start.vocabulary, reach=1) for row in (*answers, *logged)]
+    escape = Escape(reach=1, exit_staleness=config.ditto.exit_staleness)
+    rows = [marked_again(row, start.ends, start.vocabulary, escape) for row in (*answers, *logged)]
     if (stuck := sum(map(is_stuck, rows))) < _FEWEST_STUCK:
         logger.warning("Only %d answers are stuck, so the adapter is aimed mostly by made-up loops.", stuck)
     if resumes:
         keep_aim(model)
         return answers
     tasks = _task_rows(start, seed)
-    targets = _targets(rows, tasks, start, seed)
-    if not any(positions for target in targets for positions in target.groups.values()):
+    targets = _targets(rows, tasks, start, escape, seed)
+    if not any(positions for target in targets for positions in target.exits.values()):
         raise DittoError("The answers are too short to hold a loop that the adapter could be aimed at. Add --no-aim.")
     healthy = [row for row in rows if not is_stuck(row)][:_IMPORTANCE_ANSWERS] + tasks[:_IMPORTANCE_TASKS]
     aim_lora(model, targets, None if config.run.widen else [row for row in healthy if row.start < len(row.tokens)])
@@ -91,16 +94,15 @@ def _task_rows(model: Checkpoint, seed: int) -> list[Row]:
     return [Row(row.tokens[: position_limit(model.config)], row.start) for row in rows]
 
 
-def _targets(rows: Sequence[Row], tasks: Sequence[Row], model: Checkpoint, seed: int) -> list[Target]:
-    """The marked answers, a loop made up from each healthy one, and tasks in which repeating is right."""
+def _targets(rows: Sequence[Row], tasks: Sequence[Row], model: Checkpoint, escape: Escape, seed: int) -> list[Target]:
+    """The marked answers, loops made up from the healthy ones, and tasks in which repeating is right."""
     vocabulary, positions, rng = model.vocabulary, position_limit(model.config), rng_for(seed, "aim")
     targets = [_target(row, vocabulary) for row in rows]
-    for row in (row for row in rows if not is_stuck(row)):
-        answer = [token for token in row.tokens[row.start :] if token not in model.ends]
-        tokens = row.tokens[: row.start] + with_made_up_loop(answer, vocabulary, rng)
-        made_up = marked_again(Row(tokens[:positions], row.start), model.ends, vocabulary, reach=1)
+    for row in islice(cycle(row for row in rows if not is_stuck(row)), _MADE_UP_PER_ANSWER * len(rows)):
+        tokens = with_made_up_loop(row, vocabulary, rng)
+        made_up = marked_again(Row(tokens[:positions], row.start), model.ends, vocabulary, escape)
         targets.append(replace(_target(made_up, vocabulary), held=[]))
-    return targets + [Target(row.tokens, list(range(len(row.tokens))), {}, is_task=True) for row in tasks]
+    return targets + [Target(row.tokens, list(range(len(row.tokens))), is_task=True) for row in tasks]
 
 
 def _target(row: Row, vocabulary: Vocabulary) -> Target:
@@ -110,11 +112,10 @@ def _target(row: Row, vocabulary: Vocabulary) -> Target:
         return [index - 1 for index, value in enumerate(row.marks.get(mark, [])) if value]
 
     pieces, exits = vocabulary.pieces(row.tokens), inputs_before("pressure")
-    groups = {
+    by_kind = {
         "breaks": [index for index in exits if is_break(pieces, index + 1)],
         "no breaks": [index for index in exits if not is_break(pieces, index + 1)],
-        "turns": inputs_before("turn"),
     }
     stale = set(inputs_before("stale")) if is_stuck(row) else set()
     held = [index for index in range(len(row.tokens) - 1) if index not in stale]
-    return Target(row.tokens, held, groups)
+    return Target(row.tokens, held, by_kind, inputs_before("turn"))

@@ -37,7 +37,7 @@ def compare(experiment: Experiment, methods: Sequence[str] = USUAL_METHODS) -> J
 
 
 def _train(experiment: Experiment, method: str) -> Json | None:
-    recipe = _recipe_of(method, experiment.config.ditto)
+    recipe = recipe_of(method, experiment.config.ditto)
     if experiment.corpus.has_answers or mines_its_own_rows(recipe):
         return experiment.train(method, recipe)
     logger.warning("%s is left out, since it needs answers to train on and the data holds only prompts.", method)
@@ -51,7 +51,7 @@ def _edit(experiment: Experiment, method: str) -> Json | None:
     return None
 
 
-def _recipe_of(method: str, ours: DittoConfig) -> DittoConfig:
+def recipe_of(method: str, ours: DittoConfig) -> DittoConfig:
     if method == "default":
         return ours
     if method == "ftpo":

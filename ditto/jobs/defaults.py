@@ -26,7 +26,7 @@ _LENGTHS = ("prefix_tokens", "new_tokens")
 _UPDATES = 100
 _LEARNING_RATE, _LORA_LEARNING_RATE = 1.5e-4, 1e-3
 # An aimed adapter is shut on tasks and on most healthy text, so it needs no task rows and bears a harder push.
-_AIMED_RECIPE: Json = {"turn_weight": 4.0, "turn_reach": 4.0, "task_share": 0.0}
+_AIMED_RECIPE: Json = {"turn_weight": 4.0, "turn_reach": 4.0, "exit_staleness": 18, "task_share": 0.0}
 # A widened one turns better, and can leave more to that than to the exit.
 _WIDENED_RECIPE: Json = {**_AIMED_RECIPE, "exit_weight": 2.0}
 _WARM_UP = 5

@@ -6,7 +6,7 @@ Training then finds only what those neurons write. Where they do not fire, nothi
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
@@ -25,6 +25,10 @@ from ditto.models.widening import FEWEST_ADDED
 # Of the kept inputs of all layers together, in bfloat16.
 _MOST_KEPT_VALUES = 2**29
 _MOST_LAYERS = 8
+# What a turn writes can blind the detectors above it, so this share of those layers, the lowest, has only exits.
+_EXITS_ONLY_SHARE = 3 / 8
+# What a false alarm costs, beside a miss. A needless turn changes a word, where a needless exit loses the rest.
+_FALSE_EXIT_COST, _FALSE_TURN_COST = 14.0, 5.0
 # A detector's logit is multiplied by this, so that the activation function is shut just below 0.
 _SHARPNESS = 4.0
 # In sizes of the block's input and of its output, so that one learning rate suits every model.
@@ -33,38 +37,44 @@ _UP_PACE, _DOWN_PACE = 12.0, 3.0
 
 @dataclass(frozen=True)
 class Target:
-    """A text, with the input positions at which nothing may fire and those at which each detector should."""
+    """A text, with the input positions at which nothing may fire and those at which each detector should.
+
+    `exits` are by kind, and each kind gets a detector.
+    """
 
     tokens: list[int]
     held: list[int]
-    groups: dict[str, list[int]]
+    exits: dict[str, list[int]] = field(default_factory=dict)
+    turns: list[int] = field(default_factory=list)
     is_task: bool = False
 
 
 def aim_lora(model: nn.Module, targets: Sequence[Target], healthy: Sequence[Row] | None) -> None:
-    """One neuron for each group, in each of the layers that tell the groups best: those that `healthy` needs least.
+    """One neuron for each detector, in each of the layers that see loops best: those that `healthy` needs least.
 
-    With None the model is a widened one, whose last neurons are blank. The last group then gets as many as fit.
+    With None the model is a widened one, whose last neurons are blank. The turn then gets as many as fit.
     """
     blocks = _adapted_blocks(model)
-    fitted = [(block, seen, *seen.fit()) for block, seen in zip(blocks, _watch(model, blocks, targets), strict=True)]
-    fitted.sort(key=lambda entry: sum(detector.loss for detector in entry[2]))
-    best = fitted[:_MOST_LAYERS]
+    seen = _watch(model, blocks, targets)
+    fits = [each.fit() for each in seen]
+    best = sorted(sorted(range(len(blocks)), key=lambda layer: fits[layer].loss)[:_MOST_LAYERS])
     if healthy is None:
-        importances = [-torch.arange(block.width) for block, *_ in best]
+        importances = [-torch.arange(blocks[layer].width) for layer in best]
     else:
-        importances = neuron_importance(model, [block for block, *_ in best], healthy)
+        importances = neuron_importance(model, [blocks[layer] for layer in best], healthy)
     for block in blocks:
         block.silence()
-    for (block, seen, detectors, constant), importance in zip(best, importances, strict=True):
-        gates = _SHARPNESS * torch.stack([detector.weights for detector in detectors])
-        ups = constant.expand_as(gates)
-        if healthy is None and block.has_own_up:
-            extra = min(block.rank, FEWEST_ADDED, len(constant)) - len(detectors)
+    for layer, importance in zip(best, importances, strict=True):
+        block, inputs, fit = blocks[layer], seen[layer], fits[layer]
+        turns = fit.turns if layer >= best[int(_EXITS_ONLY_SHARE * len(best))] else []
+        gates = _SHARPNESS * torch.stack([detector.weights for detector in (*fit.exits, *turns)])
+        ups = fit.constant.expand_as(gates)
+        if turns and healthy is None and block.has_own_up:
+            extra = min(block.rank, FEWEST_ADDED, len(fit.constant)) - len(gates)
             gates = torch.cat([gates, gates[-1].expand(extra, -1)])
-            ups = torch.cat([ups, seen.main_directions(extra)])
+            ups = torch.cat([ups, inputs.directions_of_turns(extra)])
         idlest = importance.topk(len(gates), largest=False).indices
-        block.rewire(idlest, gates, ups, _UP_PACE / fmean(seen.input_sizes), _DOWN_PACE * fmean(seen.output_sizes))
+        block.rewire(idlest, gates, ups, _UP_PACE / fmean(inputs.input_sizes), _DOWN_PACE * fmean(inputs.output_sizes))
     keep_aim(model)
 
 
@@ -75,6 +85,19 @@ def keep_aim(model: nn.Module) -> None:
             weight.requires_grad_(True)
 
 
+@dataclass(frozen=True)
+class _Fit:
+    """One block's detectors, of which at most one is for turns, and the weights that read a constant."""
+
+    exits: list[Detector]
+    turns: list[Detector]
+    constant: Tensor
+
+    @property
+    def loss(self) -> float:
+        return sum(detector.loss for detector in (*self.exits, *self.turns))
+
+
 class _Seen:
     """What went through one block."""
 
@@ -83,28 +106,30 @@ class _Seen:
         self.input_sizes: list[float] = []
         self.output_sizes: list[float] = []
         self._held: dict[bool, list[Tensor]] = defaultdict(list)
-        self._groups: dict[str, list[Tensor]] = defaultdict(list)
+        self._exits: dict[str, list[Tensor]] = defaultdict(list)
+        self._turns: list[Tensor] = []
 
     def add_inputs(self, inputs: Tensor, target: Target, stride: int) -> None:
         """`inputs` is one text's, as (time, width)."""
         self.input_sizes.append(inputs.float().abs().sum(1).mean().item())
         inputs = inputs.to("cpu", torch.bfloat16)
         self._held[target.is_task].append(inputs[target.held[::stride]])
-        for name, positions in target.groups.items():
-            self._groups[name] += [inputs[positions]] if positions else []
+        for kind, positions in target.exits.items():
+            self._exits[kind] += [inputs[positions]] if positions else []
+        self._turns += [inputs[target.turns]] if target.turns else []
 
     def add_outputs(self, outputs: Tensor) -> None:
         self.output_sizes.append(outputs.abs().float().median().item())
 
-    def fit(self) -> tuple[list[Detector], Tensor]:
-        """A detector for each group, and the weights that read a constant."""
+    def fit(self) -> _Fit:
         held, tasks = (torch.cat(self._held[is_task]).to(self._device, torch.float32) for is_task in (False, True))
         fit = DetectorFit(held, tasks)
-        return [fit.detector(texts) for texts in self._groups.values() if texts], fit.constant
+        exits = [fit.detector(texts, _FALSE_EXIT_COST) for texts in self._exits.values() if texts]
+        return _Fit(exits, [fit.detector(self._turns, _FALSE_TURN_COST)] if self._turns else [], fit.constant)
 
-    def main_directions(self, count: int) -> Tensor:
-        """(count, width): the principal components of the last group's inputs, each with a reading of variance 1."""
-        inputs = torch.cat([texts for texts in self._groups.values() if texts][-1]).to(self._device, torch.float32)
+    def directions_of_turns(self, count: int) -> Tensor:
+        """(count, width): the principal components of the turns' inputs, each with a reading of variance 1."""
+        inputs = torch.cat(self._turns).to(self._device, torch.float32)
         variances, directions = torch.linalg.eigh(inputs.T.cov(correction=0))
         return torch.flip(directions / variances.clamp(min=1e-6).sqrt(), [1]).T[:count]
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-# What a false alarm costs, beside a miss.
-_HELD_COST, _TASK_COST = 20.0, 100.0
+# What a false alarm on a task costs, beside a miss.
+_TASK_COST = 100.0
 _VARIANCE_COST = 0.05
 _RIDGE = 0.03
 _ITERATIONS = 40
@@ -42,7 +42,7 @@ class DetectorFit:
         return self._whitening @ self._mean
 
     @torch.enable_grad()
-    def detector(self, texts: Sequence[Tensor]) -> Detector:
+    def detector(self, texts: Sequence[Tensor], false_alarm_cost: float) -> Detector:
         """For these inputs, each text's as (tokens, width). Every text counts the same, however many it has."""
         marked = torch.cat(list(texts)).to(self._quiet) @ self._whitening
         shares = torch.cat([torch.full((len(text),), 1 / len(text) / len(texts)) for text in texts]).to(marked)
@@ -53,7 +53,7 @@ class DetectorFit:
             optimizer.zero_grad()
             alarms = softplus(self._quiet @ weights)
             variance = weights.square().sum() - (self._mean @ weights).square()
-            false_alarms = _HELD_COST * alarms.mean() + _TASK_COST * alarms[self._first_task :].mean()
+            false_alarms = false_alarm_cost * alarms.mean() + _TASK_COST * alarms[self._first_task :].mean()
             total: Tensor = softplus(-marked @ weights) @ shares + false_alarms + _VARIANCE_COST * variance
             total.backward()
             return total.detach()

@@ -9,6 +9,7 @@ from ditto.recipe.sources.loop_onsets import LoopOnsets
 from ditto.recipe.sources.mined_repeats import MinedRepeats
 from ditto.recipe.sources.pseudo_repetition import PseudoRepetition
 from ditto.recipe.sources.right_repeats import RightRepeats
+from ditto.recipe.sources.stuck_marks import Escape
 from ditto.recipe.sources.task_answers import TaskAnswers
 from ditto.recipe.stream import RowSource, Stream
 from ditto.recipe.term import LossTerm
@@ -64,7 +65,7 @@ def _cure_streams(config: DittoConfig) -> list[Stream]:
     is_fine_tune = config.learn_data
     answers = LongAnswers(
         new_tokens=config.answer_tokens,
-        reach=config.turn_reach,
+        escape=Escape(config.turn_reach, config.exit_staleness),
         per_round=config.answers_per_round,
         reuse=config.answer_reuse,
         batch_size=config.mining_batch_size,

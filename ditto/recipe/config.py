@@ -35,6 +35,7 @@ class DittoConfig(Options):
     turn_weight: float = option(0.4, "Weight of the loss that ranks a new word above the next word of a repeat.", low=0)
     turn_reach: float = option(2.5, "How many logits behind the repeat that word may be in the reference model.", low=0)
     exit_weight: float = option(3.0, "Weight of the loss that ends a stuck answer after a sentence or a line.", low=0)
+    exit_staleness: int = option(36, "How many tokens of such an answer may repeat before that.", low=0, high=51)
     hold: float = option(2.0, "Without learn_data, weight of the KL from the reference on all other tokens.", low=0)
     choice_weight: float = option(2.0, "Without learn_data, weight of the loss that keeps its first choices.", low=0)
     task_share: float = option(1.0, "The share of rows in which repeating is right, such as lists and tables.", low=0)

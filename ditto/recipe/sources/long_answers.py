@@ -9,7 +9,7 @@ from ditto.data.examples import Row
 from ditto.models.structure import base_of, position_limit
 from ditto.recipe.sources.made_up_loops import with_made_up_loop
 from ditto.recipe.sources.mining import mine_answers
-from ditto.recipe.sources.stuck_marks import is_break, is_stuck, marked_again, marked_row
+from ditto.recipe.sources.stuck_marks import Escape, is_break, is_stuck, marked_again, marked_row
 from ditto.recipe.stream import Update
 from ditto.seeding import rng_for
 from ditto.storage import Json
@@ -27,7 +27,6 @@ class LongAnswers:
     that it does not drift back.
 
     Attributes:
-        reach: how many logits a turn may cost.
         per_round: answers in a round.
         reuse: how often each is trained on.
         first_update: the share of the run that passes before the first round.
@@ -35,7 +34,7 @@ class LongAnswers:
     """
 
     new_tokens: int
-    reach: float
+    escape: Escape
     per_round: int
     reuse: int
     batch_size: int
@@ -57,7 +56,7 @@ class LongAnswers:
         logged = memory.queues.get("logged", [])
         taken, memory.queues["logged"] = logged[: count // 2], logged[count // 2 :]
         taken += memory.queues.pop("served", [])[: count - len(taken)]
-        rows = [marked_again(row, update.ends, update.vocabulary, self.reach) for row in taken]
+        rows = [marked_again(row, update.ends, update.vocabulary, self.escape) for row in taken]
         rows += self._mine(update, count - len(taken))
         stuck, earlier = list(filter(is_stuck, rows)), memory.queues.get("stuck", [])
         memory.counts["stuck_answers"] += len(stuck)
@@ -83,15 +82,14 @@ class LongAnswers:
     def _mine(self, update: Update, count: int) -> list[Row]:
         end = min(update.ends, default=None)
         return [
-            marked_row(prompt, answer.tokens, end if answer.finish == "end" else None, update.vocabulary, self.reach)
+            marked_row(prompt, answer.tokens, end if answer.finish == "end" else None, update.vocabulary, self.escape)
             for prompt, answer in mine_answers(update, count, self.new_tokens, self.batch_size)
         ]
 
     def _made_to_loop(self, row: Row, update: Update, rng: Random) -> Row:
-        answer = [token for token in row.tokens[row.start :] if token not in update.ends]
-        tokens = row.tokens[: row.start] + with_made_up_loop(answer, update.vocabulary, rng)
+        tokens = with_made_up_loop(row, update.vocabulary, rng)
         limit = position_limit(base_of(update.model).config)
-        return marked_again(Row(tokens[:limit], row.start, row.source), update.ends, update.vocabulary, self.reach)
+        return marked_again(Row(tokens[:limit], row.start, row.source), update.ends, update.vocabulary, self.escape)
 
 
 def _readable(row: Row, update: Update) -> Json:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 
 import regex
@@ -14,7 +15,6 @@ from ditto.text.words import UNSPACED, completes_earlier_ngram
 # These count tokens. An answer's staleness rises by one with each repeated token and falls with each new one.
 _LONG_REPEAT = 6
 _STALE_WHEN_STUCK = 52
-_STALE_FOR_FREE = 36
 _STALE_PER_PRESSURE = 24
 _STALEST_KEPT = 120
 _TURNS_BEFORE_STUCK = 256
@@ -28,14 +28,24 @@ _SPACED_LETTER = regex.compile(f"[^{UNSPACED}]")
 _REASONING_MARKS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"))
 
 
-def marked_row(prompt: Prompt, answer: list[int], end: int | None, vocabulary: Vocabulary, reach: float) -> Row:
+@dataclass(frozen=True)
+class Escape:
+    """How a stuck answer is to get out.
+
+    Attributes:
+        reach: how many logits a turn may cost at first. It grows with the pressure.
+        exit_staleness: beyond this, there is pressure to end.
+    """
+
+    reach: float
+    exit_staleness: int
+
+
+def marked_row(prompt: Prompt, answer: list[int], end: int | None, vocabulary: Vocabulary, escape: Escape) -> Row:
     """The prompt and its answer, with the marks that the escape losses read. Only a stuck answer has "pressure".
 
     Whatever the data's own answer to the prompt repeats is right, so only staleness beyond that answer's counts.
-
-    Args:
-        end: the token with which the model ended the answer, if it did.
-        reach: how many logits a turn may cost at first. It grows with the staleness.
+    `end` is the token with which the model ended the answer, if it did.
     """
     pieces = vocabulary.pieces(answer)
     is_repeated = _in_long_repeat(answer, vocabulary)
@@ -60,7 +70,7 @@ def marked_row(prompt: Prompt, answer: list[int], end: int | None, vocabulary: V
     length = next((index for index, value in enumerate(staleness) if value > _STALEST_KEPT), len(answer))
     turns, pressures, last_break = [], [], 0
     for index in range(length):
-        pressure = max(staleness[index] - _STALE_FOR_FREE, 0) / _STALE_PER_PRESSURE
+        pressure = max(staleness[index] - escape.exit_staleness, 0) / _STALE_PER_PRESSURE
         at_break = is_break(pieces, index)
         last_break = index if at_break else last_break
         # A loop of single words has no break, and must end all the same.
@@ -68,7 +78,7 @@ def marked_row(prompt: Prompt, answer: list[int], end: int | None, vocabulary: V
         may_end = index >= stuck_at - _STALE_WHEN_STUCK and (at_break or is_endless)
         may_turn = index >= stuck_at - _TURNS_BEFORE_STUCK and staleness[index + 1] > 0 and is_repeated[index]
         pressures.append(pressure * may_end)
-        turns.append((reach + pressure) * (may_turn and not pressures[-1] and _starts_word(pieces, index)))
+        turns.append((escape.reach + pressure) * (may_turn and not pressures[-1] and _starts_word(pieces, index)))
         if sum(map(bool, pressures)) == _MOST_EXITS:
             break
     tokens = prompt.tokens + answer[: len(turns)]
@@ -79,11 +89,11 @@ def marked_row(prompt: Prompt, answer: list[int], end: int | None, vocabulary: V
     return Row(tokens, start, prompt.source, marks=marks)
 
 
-def marked_again(row: Row, ends: Collection[int], vocabulary: Vocabulary, reach: float) -> Row:
+def marked_again(row: Row, ends: Collection[int], vocabulary: Vocabulary, escape: Escape) -> Row:
     """`marked_row` for an answer that stands after its prompt already, such as a logged one."""
     prompt, answer = Prompt(row.tokens[: row.start], row.source), row.tokens[row.start :]
     end = answer.pop() if answer and answer[-1] in ends else None
-    return marked_row(prompt, answer, end, vocabulary, reach)
+    return marked_row(prompt, answer, end, vocabulary, escape)
 
 
 def is_stuck(row: Row) -> bool:
