@@ -28,7 +28,7 @@ _MOST_LAYERS = 8
 # What a turn writes can blind the detectors above it, so this share of those layers, the lowest, has only exits.
 _EXITS_ONLY_SHARE = 3 / 8
 # What a false alarm costs, beside a miss. A needless turn changes a word, where a needless exit loses the rest.
-_FALSE_EXIT_COST, _FALSE_TURN_COST = 14.0, 5.0
+_FALSE_EXIT_COST, _FALSE_TURN_COST = 14.0, 6.0
 # A detector's logit is multiplied by this, so that the activation function is shut just below 0.
 _SHARPNESS = 4.0
 # In sizes of the block's input and of its output, so that one learning rate suits every model.

@@ -17,7 +17,7 @@ _ITEM_FORMS = (
     *("{number}. {item}", "{number}) {item}.", "{label} {number}: {item}", "**{label} {number}**: {item}."),
 )
 _LABELS = ("Step", "Part", "Week", "Verse", "Question", "Option", "Chapter")
-_SEPARATORS = ("\n", "\n", "\n\n", "\n\n", ", ")
+_SEPARATORS = ("\n", "\n", "\n\n", "\n\n", ", ", " ")
 _MOST_ITEMS, _MOST_ITEM_WORDS = 3, 7
 
 
