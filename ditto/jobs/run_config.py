@@ -47,7 +47,10 @@ class RunOptions(Options):
         if self.merge and not self.lora:
             raise DittoError("--merge merges an adapter, so it needs --lora.")
         if self.widen and not (self.aim and self.merge):
-            raise DittoError("--widen needs --aim, and --merge since its adapter does not fit the original model.")
+            raise DittoError(
+                "--widen needs --aim, and --merge since its adapter does not fit the original model. "
+                "Add those, or --no-widen."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
