@@ -5,7 +5,6 @@ ditto:
 run:
   lora: true
   lora_layers: 14
-  aim: true
   widen: true
   merge: true
   checks: 0

@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from ditto import DittoError
+from ditto import DittoConfig, DittoError
 from ditto.data.examples import Row
 from ditto.jobs import fitting
 from ditto.models.adapters import add_lora
@@ -117,15 +117,39 @@ def command(tmp_path):
     tiny.stuck_model().save_pretrained(tmp_path / "stuck")
     tiny.tokenizer().save_pretrained(tmp_path / "stuck")
     (tmp_path / "prompts.jsonl").write_text("\n".join(json.dumps({"prompt": tiny.prose(n, 1)}) for n in range(80)))
-    flags = ["--lora", "--aim", "--answers-per-round", 8, "--answer-tokens", 100, "--task-share", 0, "--checks", 0]
+    flags = ["--lora", "--answers-per-round", 8, "--answer-tokens", 100, "--task-share", 0, "--checks", 0]
     flags += ["--new-tokens", 100, "--task-count", 0, "--probe-sentences", 0, "--save_steps", 2]
     return ["train", tmp_path / "stuck", "--data", tmp_path / "prompts.jsonl", *flags]
 
 
 def test_an_aimed_adapter_cures_a_stuck_model(cli, command, tmp_path):
     results = cli(*command, "--max_steps", 30, "--learning_rate", 0.003, "--out", tmp_path / "run")
+    assert results["config"]["run"]["aim"]
     assert results["before"]["loop_rate"] > 0.8
     assert results["after"]["loop_rate"] < 0.3
+
+
+def test_an_adapter_is_aimed_by_default_only_where_it_can_be_and_only_cures(cli, command, saved, tmp_path):
+    def settled(name, *flags):
+        results = cli(*command, *flags, "--max_steps", 1, "--out", tmp_path / name)
+        why_not = [warning for warning in results["warnings"] if "is not aimed" in warning]
+        return results["config"]["run"]["aim"], results["config"]["ditto"]["turn_weight"], "".join(why_not)
+
+    plain = DittoConfig.turn_weight
+    assert settled("prompts") == (True, 4.0, "")
+    assert settled("declined", "--no-aim") == (False, plain, "")
+    assert settled("answers", "--data", saved / "texts.txt") == (False, plain, "")
+    *recipe, why_not = settled("low rank", "--lora-rank", 4)
+    assert recipe == [False, plain]
+    assert "--lora-rank of 6" in why_not
+
+
+def test_training_ends_on_time_with_a_validated_model(cli, command, tmp_path):
+    flags = ["--no-aim", "--max_steps", 50, "--checks", 2, "--validation-prompts", 2, "--max-minutes", 0]
+    results = cli(*command, *flags, "--out", tmp_path / "run")
+    assert results["training"]["updates"] == 1
+    assert [entry["step"] for entry in results["training"]["history"] if "eval_harms" in entry] == [1]
+    assert "max_minutes ended training after 1 of 50 updates." in results["warnings"]
 
 
 @pytest.mark.parametrize(("flags", "adapter"), [([], "model"), (["--widen", "--merge"], "adapter")])

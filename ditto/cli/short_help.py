@@ -13,11 +13,11 @@ _TRAINING = """\
   --out DIR             The run's folder. The same command resumes it.
   --config FILE         A YAML file of settings. Flags override it.
   --lora                Train an adapter, and not all weights.
-  --aim                 Let that adapter act only in loops.
-  --widen               With --aim and --merge, do that through new neurons.
   --merge               Also merge that adapter into a plain model.
+  --widen               With --merge, cure through new neurons and change no old weight.
   --load-in-4bit        Hold the frozen weights in 4 bits.
   --max_steps N         How many updates to train for.
+  --max-minutes X       End training after this long.
   --learning_rate X     By default it is chosen for the model.
 """
 _END = """\

@@ -35,26 +35,45 @@ _TASKS = 126
 _MADE_UP_PER_ANSWER = 2
 _IMPORTANCE_ANSWERS, _IMPORTANCE_TASKS = 24, 63
 _FEWEST_STUCK = 4
+_FEWEST_POSITIONS = 128
 # Three neurons a layer, and twice the rank where one projection holds both of their inputs.
 _LOWEST_RANK = 6
+
+
+def aims_by_default(config: RunConfig, model: Checkpoint) -> bool:
+    """Wherever the default recipe trains an adapter that can be aimed."""
+    if config.run.widen:
+        return True
+    is_cure = config.ditto.penalises and config.ditto.mines_long_answers and config.ditto.method == "ditto"
+    if not (config.run.lora and is_cure) or config.ditto.learn_data:
+        return False
+    if obstacle := _obstacle(config, model):
+        logger.warning("The adapter is not aimed, so check the tasks in the report: %s.", obstacle)
+    return not obstacle
 
 
 def check_aim(config: RunConfig, model: Checkpoint) -> None:
     if not config.run.aim:
         return
-    if not config.run.lora or model.seq2seq or model.is_adapter or ranks.world_size() > 1:
-        raise DittoError("--aim needs --lora, a causal model that is no adapter, and a single process. Add --no-aim.")
-    if config.ditto.learn_data:
-        raise DittoError("An aimed adapter can only cure, and not learn the data. Add --no-learn-data, or --no-aim.")
-    if config.run.lora_rank < _LOWEST_RANK:
-        raise DittoError(f"--aim needs a --lora-rank of {_LOWEST_RANK} or more.")
-    loaded = model.load_for_checking()
-    if not feed_forwards(loaded):
-        raise DittoError(
-            f"--aim rewires neurons of dense feed-forward blocks, and finds none in {model.name}. Add --no-aim."
-        )
+    way_out = "--no-aim --no-widen" if config.run.widen else "--no-aim"
+    if obstacle := _obstacle(config, model):
+        raise DittoError(f"The adapter cannot be aimed: {obstacle}. Change that, or add {way_out}.")
     if config.run.widen:
-        wider_skeleton(loaded)
+        wider_skeleton(model.load_for_checking())
+
+
+def _obstacle(config: RunConfig, model: Checkpoint) -> str | None:
+    if not config.run.lora or model.seq2seq or model.is_adapter or ranks.world_size() > 1:
+        return "--aim needs --lora, a causal model that is no adapter, and a single process"
+    if config.ditto.learn_data:
+        return "--aim only cures, so it needs --no-learn-data"
+    if config.run.lora_rank < _LOWEST_RANK:
+        return f"--aim needs a --lora-rank of {_LOWEST_RANK} or more"
+    if position_limit(model.config) < _FEWEST_POSITIONS:
+        return f"--aim needs a model with room for a loop, which is {_FEWEST_POSITIONS} tokens"
+    if not feed_forwards(model.load_for_checking()):
+        return f"--aim rewires neurons of dense feed-forward blocks, and finds none in {model.name}"
+    return None
 
 
 def aim(

@@ -21,7 +21,7 @@ from ditto.errors import DittoError, require_extra
 from ditto.evaluation.evaluator import Evaluator
 from ditto.generation.own_text import own_requests, sample_own_text
 from ditto.io.reading import Source
-from ditto.jobs.aiming import check_aim
+from ditto.jobs.aiming import aims_by_default, check_aim
 from ditto.jobs.arguments import training_arguments
 from ditto.jobs.defaults import default_learning_rate, edition_of, resolve, resolve_loading, resolve_recipe
 from ditto.jobs.editing import save_edited, widened
@@ -108,9 +108,14 @@ class Experiment:
         return self._settled(corpus)
 
     def _settled(self, corpus: Corpus | None) -> Corpus | None:
-        """The recipe depends on whether the data has answers."""
-        if self._source and not (corpus and corpus.has_answers):
-            self.config = replace(self.config, ditto=resolve_recipe(self._given, False, self._edition))
+        """The recipe depends on whether the data has answers, and on whether the adapter is aimed."""
+        has_answers = bool(corpus and corpus.has_answers)
+        self._resolve_recipe(has_answers)
+        if self.config.run.aim is None:
+            aim = aims_by_default(self.config, self.original)
+            self._given = self._given.with_run(aim=aim)
+            self.config = replace(self.config, run=replace(self.config.run, aim=aim))
+            self._resolve_recipe(has_answers)
         if corpus and not corpus.has_answers and not mines_its_own_rows(self.config.ditto):
             raise DittoError(
                 "The data holds prompts with no answers to learn, and this recipe mines none. Give data with "
@@ -119,6 +124,9 @@ class Experiment:
         check_aim(self.config, self.original)
         check_folder(self.folder, self._record)
         return corpus
+
+    def _resolve_recipe(self, has_answers: bool) -> None:
+        self.config = replace(self.config, ditto=resolve_recipe(self._given, has_answers, self._edition))
 
     @property
     def fields_read(self) -> str:

@@ -18,7 +18,7 @@ from ditto.data.vocabulary import Vocabulary
 from ditto.evaluation.evaluator import Evaluator
 from ditto.jobs.aiming import aim
 from ditto.jobs.folder import appearing_whole, last_whole_checkpoint
-from ditto.jobs.run_callbacks import Candidates, Clock, QuietProgress, SaveOnSigterm, StopWhenCured
+from ditto.jobs.run_callbacks import Candidates, Clock, QuietProgress, SaveOnSigterm, StopOnTime, StopWhenCured
 from ditto.jobs.run_config import RunConfig
 from ditto.models.layers import settings_kept, switch_off_dropout
 from ditto.models.loading import Checkpoint
@@ -87,6 +87,9 @@ def fit(
     trainer.remove_callback(PrinterCallback)
     if trainer.pop_callback(ProgressCallback):
         trainer.add_callback(QuietProgress(seconds_after))
+    clock, sigterm = Clock(), SaveOnSigterm()
+    if config.run.max_minutes is not None:
+        trainer.add_callback(StopOnTime(clock, config.run.max_minutes))
     if args.eval_strategy != "no":
         checks = RepetitionCallback.sharing(validator, trainer.ditto_reference)
         checks.on_init_end(args, trainer.state, trainer.control, model=trainer.model)
@@ -97,8 +100,6 @@ def fit(
     neurons = _neuron_callback(config.neurons, corpus, validator.vocabulary)
     if config.run.neurons:
         trainer.add_callback(neurons)
-
-    clock, sigterm = Clock(), SaveOnSigterm()
     trainer.add_callback(clock)
     trainer.add_callback(sigterm)
 

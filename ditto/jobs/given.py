@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,9 @@ class Given:
         for name, settings_class in SECTIONS.items():
             check_keys(sections[name], settings_class, f"the section {name}")
         return cls(sections, preset, job if isinstance(job, dict) else None)
+
+    def with_run(self, **settings: Any) -> "Given":
+        return replace(self, sections={**self.sections, "run": {**self.sections["run"], **settings}})
 
 
 class _Loader(yaml.SafeLoader):

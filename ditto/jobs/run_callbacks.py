@@ -1,5 +1,6 @@
-"""What the commands add to a trainer: its bar, its candidates, its clock and its two ways to stop early."""
+"""What the commands add to a trainer: its bar, its candidates, its clock and its ways to stop early."""
 
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from ditto import ranks
 from ditto.errors import Terminated
 from ditto.signals import sigterm_handled
 from ditto.storage import Json
+
+logger = logging.getLogger(__name__)
 
 _SECONDS_KEY = "ditto_seconds"
 
@@ -52,7 +55,7 @@ class Candidates(TrainerCallback):
     """Makes every validated update, and the last one, a checkpoint that can be chosen as the best."""
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        control.should_evaluate |= state.global_step >= state.max_steps
+        control.should_evaluate |= control.should_training_stop
         control.should_save |= control.should_evaluate
 
 
@@ -89,6 +92,19 @@ class Clock(TrainerCallback):
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._began
+
+
+class StopOnTime(TrainerCallback):
+    """Ends training after the first update at which the clock shows these minutes."""
+
+    def __init__(self, clock: Clock, minutes: float) -> None:
+        self._clock, self._minutes = clock, minutes
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        is_late = ranks.any_rank(self._clock.seconds >= 60 * self._minutes, args.device)
+        if is_late and not control.should_training_stop:
+            logger.warning("max_minutes ended training after %d of %d updates.", state.global_step, state.max_steps)
+            control.should_training_stop = True
 
 
 class SaveOnSigterm(TrainerCallback):

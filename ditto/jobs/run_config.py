@@ -23,13 +23,14 @@ class RunOptions(Options):
     lora: bool = option(False, "Train a LoRA adapter, which needs the peft extra.")
     lora_rank: int = option(16, "The adapter's rank.", low=1)
     lora_layers: int | None = option(None, "Adapt only this many top layers, which is faster. null: all.", low=1)
-    aim: bool = option(False, "Let the new adapter act only in loops, through a few neurons that detect them.")
-    widen: bool = option(
-        False, "With --aim, add new neurons for that and erase none. The merged model is a little wider."
+    aim: bool | None = option(
+        None, "Let the new adapter act only in loops, through neurons that detect them. null: wherever it only cures."
     )
+    widen: bool = option(False, "Add new neurons for that and erase none. The merged model is a little wider.")
     merge: bool = option(False, "Merge the adapter into the saved model, and keep it in adapter/ too.")
     freeze_embeddings: bool = option(True, "Leave the embeddings and the output head as they are.")
     dropout: bool = option(False, "Keep the model's dropout, whose noise the anchor would have to fight.")
+    max_minutes: float | None = option(None, "End training after this long, wherever its schedule is by then.", low=0)
     checks: int = option(2, "Validations during training; the best harmless one is kept. 0 keeps the last.", low=0)
     validation_prompts: int = option(24, "Prompts in each of those validations.", low=1)
     validation_tasks: int = option(42, "The most built-in tasks in each of them.", low=0)
@@ -46,10 +47,10 @@ class RunOptions(Options):
         super().__post_init__()
         if self.merge and not self.lora:
             raise DittoError("--merge merges an adapter, so it needs --lora.")
-        if self.widen and not (self.aim and self.merge):
+        if self.widen and (self.aim is False or not self.merge):
             raise DittoError(
-                "--widen needs --aim, and --merge since its adapter does not fit the original model. "
-                "Add those, or --no-widen."
+                "--widen needs an aimed adapter, and --merge since that does not fit the original model. "
+                "Add --aim --merge, or --no-widen."
             )
 
 
@@ -72,7 +73,7 @@ class RunConfig:
     @property
     def aims(self) -> bool:
         """The rivals in a comparison get a plain adapter."""
-        return self.run.aim and self.ditto.mines_long_answers and self.ditto.method == "ditto"
+        return bool(self.run.aim) and self.ditto.mines_long_answers and self.ditto.method == "ditto"
 
     def as_json(self) -> Json:
         """Plain lists and dicts, with no secrets."""
