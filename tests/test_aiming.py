@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 from ditto import DittoConfig, DittoError
 from ditto.data.examples import Row
-from ditto.jobs import fitting
+from ditto.jobs import aiming, fitting
 from ditto.models.adapters import add_lora
 from ditto.models.aiming import Target, aim_lora
 from ditto.models.detectors import DetectorFit
@@ -17,6 +17,7 @@ from ditto.models.importance import neuron_importance
 from ditto.models.reference import ReferenceModel
 from ditto.models.widening import widen
 from ditto.neurons.sites import NeuronSites
+from ditto.recipe.sources.right_repeats import copy_row
 from tests import tiny
 
 
@@ -127,6 +128,24 @@ def test_an_aimed_adapter_cures_a_stuck_model(cli, command, tmp_path):
     assert results["config"]["run"]["aim"]
     assert results["before"]["loop_rate"] > 0.8
     assert results["after"]["loop_rate"] < 0.3
+
+
+def test_an_adapter_is_aimed_away_from_quotations(cli, command, tmp_path, monkeypatch):
+    made, held = [], []
+
+    def watched_copy_row(*arguments):
+        made.append(copy_row(*arguments))
+        return made[-1]
+
+    def watched_aim(model, targets, healthy):
+        held.extend(target.tokens for target in targets if target.is_task and len(target.held) == len(target.tokens))
+        aim_lora(model, targets, healthy)
+
+    monkeypatch.setattr(aiming, "copy_row", watched_copy_row)
+    monkeypatch.setattr(aiming, "aim_lora", watched_aim)
+    cli(*command, "--max_steps", 1, "--out", tmp_path / "run")
+    assert any(any(row.copied) for row in made)
+    assert all(row.tokens in held for row in made)
 
 
 def test_an_adapter_is_aimed_by_default_only_where_it_can_be_and_only_cures(cli, command, saved, tmp_path):

@@ -10,7 +10,8 @@ from torch import nn
 
 from ditto import ranks, storage
 from ditto.data.corpus import Corpus
-from ditto.data.examples import Row
+from ditto.data.examples import Example, Row
+from ditto.data.sentences import SplitExample
 from ditto.data.vocabulary import Vocabulary
 from ditto.errors import DittoError
 from ditto.generation.decoding import Decoding
@@ -23,6 +24,7 @@ from ditto.models.loading import Checkpoint
 from ditto.models.structure import position_limit
 from ditto.models.widening import wider_skeleton
 from ditto.recipe.sources.made_up_loops import with_made_up_loop
+from ditto.recipe.sources.right_repeats import copy_row
 from ditto.recipe.sources.stuck_marks import Escape, is_break, is_stuck, marked_again
 from ditto.recipe.sources.task_answers import right_answer
 from ditto.seeding import rng_for
@@ -32,6 +34,7 @@ from ditto.tasks.catalog import make_tasks
 logger = logging.getLogger(__name__)
 
 _TASKS = 126
+_COPY_ROWS, _COPY_ROW_TOKENS = 52, 128
 _MADE_UP_PER_ANSWER = 2
 _IMPORTANCE_ANSWERS, _IMPORTANCE_TASKS = 24, 63
 _FEWEST_STUCK = 4
@@ -100,7 +103,7 @@ def aim(
         keep_aim(model)
         return answers
     tasks = _task_rows(start, seed)
-    targets = _targets(rows, tasks, start, escape, seed)
+    targets = _targets(rows, [*tasks, *_copy_rows(rows, start, seed)], start, escape, seed)
     if not any(positions for target in targets for positions in target.exits.values()):
         raise DittoError("The answers are too short to hold a loop that the adapter could be aimed at. Add --no-aim.")
     healthy = [row for row in rows if not is_stuck(row)][:_IMPORTANCE_ANSWERS] + tasks[:_IMPORTANCE_TASKS]
@@ -110,6 +113,15 @@ def aim(
 
 def _task_rows(model: Checkpoint, seed: int) -> list[Row]:
     rows = (right_answer(task, model.vocabulary) for task in make_tasks("train", _TASKS, seed, model.is_chat))
+    return [Row(row.tokens[: position_limit(model.config)], row.start) for row in rows]
+
+
+def _copy_rows(answers: Sequence[Row], model: Checkpoint, seed: int) -> list[Row]:
+    """Without these, a sentence that is quoted once looks like the start of a loop."""
+    texts = (Example.plain(row.tokens[row.start :]) for row in answers)
+    sentences = dict.fromkeys(found.text for text in texts for found in SplitExample(text, model.vocabulary).sentences)
+    rng = rng_for(seed, "copy rows")
+    rows = (copy_row(list(sentences), model.vocabulary, _COPY_ROW_TOKENS, rng) for _ in range(_COPY_ROWS))
     return [Row(row.tokens[: position_limit(model.config)], row.start) for row in rows]
 
 
