@@ -14,6 +14,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from ditto import DittoConfig, RepetitionCallback
 from ditto.cli.main import main
 from ditto.cli.short_help import SHORT_HELP
+from ditto.evaluation.copy_texts import STORY
 from ditto.jobs import experiment
 from ditto.jobs.compare import USUAL_METHODS
 from ditto.jobs.defaults import default_learning_rate, resolve, resolve_recipe
@@ -378,3 +379,39 @@ def test_texts_are_as_long_as_loops_need(tmp_path, model, positions, tokens):
     tiny.model(max_position_embeddings=positions).config.save_pretrained(tmp_path)
     tiny.tokenizer(chat=model == "chat").save_pretrained(tmp_path)
     assert resolve(Given.read(None), Checkpoint(str(tmp_path)), has_data=True).evaluation.new_tokens == tokens
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "flags", "is_prose"),
+    [
+        ("gpt2", None, [], True),
+        ("gpt2", "story.txt", [], True),
+        ("gpt2", "records.txt", [], False),
+        ("gpt2", "prompts.jsonl", [], False),
+        ("chat", None, [], False),
+        ("gpt2", None, ["--lora"], False),
+        ("gpt2", None, ["--mining", "long"], False),
+        ("gpt2", None, ["--exit-weight", 1], False),
+        ("gpt2", None, ["--relapse", 1], False),
+        ("gpt2", "story.txt", ["--mix", 0], False),
+    ],
+)
+def test_a_base_model_on_prose_gets_that_preset_unless_the_user_chose(
+    cli, saved, tmp_path, model, data, flags, is_prose
+):
+    (tmp_path / "story.txt").write_text("\n".join(STORY * 10))
+    (tmp_path / "records.txt").write_text("\n".join(f"name: box {n}, paid: true, sent: true" for n in range(200)))
+    (tmp_path / "prompts.jsonl").write_text("\n".join(json.dumps({"prompt": tiny.prose(n, 1)}) for n in range(40)))
+    source = ["--data", tmp_path / data] if data else []
+    plan = cli("train", saved / model, "--dry-run", *source, *flags)
+    prose = DittoConfig.preset("prose")
+    assert (DittoConfig(**plan["config"]["ditto"]) == (prose if data else prose.without_data())) == is_prose
+
+
+def test_a_run_with_the_preset_that_was_chosen_for_it_is_repeated_by_its_config(cli, saved, tmp_path):
+    flags = [*SMALL, "--max_steps", 2, "--checks", 0, "--own-samples", 4, "--validation-prompts", 2]
+    first = cli("train", saved / "gpt2", *flags, "--out", tmp_path / "first")
+    assert any("relapse_loss" in entry for entry in first["training"]["history"])
+    assert cli("train", saved / "gpt2", *flags, "--out", tmp_path / "first") == first
+    cli("train", saved / "gpt2", "--config", tmp_path / "first" / "config.yaml", "--out", tmp_path / "second")
+    assert torch.equal(saved_weights(tmp_path / "first"), saved_weights(tmp_path / "second"))

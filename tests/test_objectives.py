@@ -123,7 +123,20 @@ def test_penalty_rows_equal_their_formulas(preset):
     assert_same_loss(net, loss_of(DittoConfig.preset(preset), PENALTY_ROWS, net, PENALISED), expected)
 
 
-def test_the_anchor_is_the_kl_from_the_averse_original_without_the_penalised_token():
+def divergence_from(guide, logits):
+    return (guide.softmax(0) * (guide.log_softmax(0) - logits.log_softmax(0))).sum()
+
+
+def regret_against(guide, logits):
+    squared = logits.softmax(0) ** 2
+    return sum(
+        chance / squared.sum() * min(max(guide) - logit, 6) for chance, logit in zip(squared, guide, strict=True)
+    )
+
+
+@pytest.mark.parametrize(("look_back", "end_aversion"), [(None, 0), (2, 6.5)])
+@pytest.mark.parametrize(("part", "formula"), [("anchor", divergence_from), ("regret", regret_against)])
+def test_the_guide_is_the_averse_original_without_the_penalised_token(part, formula, look_back, end_aversion):
     net, before = tiny.model(vocab_size=20), tiny.model(vocab_size=20)
     original = ReferenceModel(net)
     with torch.no_grad():
@@ -133,13 +146,14 @@ def test_the_anchor_is_the_kl_from_the_averse_original_without_the_penalised_tok
         ours, theirs = logits_of(net, row.tokens), logits_of(before, row.tokens).detach()
         for t in range(row.start, len(row.tokens)):
             kept = [token for token in range(20) if row.previous[t] < 0 or token != row.tokens[row.previous[t]]]
-            shift = torch.tensor([-1.5 * math.sqrt(row.tokens[row.start : t].count(token)) for token in kept])
+            written = row.tokens[row.start : t][-(look_back or t) :]
+            shift = torch.tensor([-1.5 * math.sqrt(written.count(token)) for token in kept])
             logits = dict(zip(kept, (theirs[t - 1, kept] + shift).tolist(), strict=True))
             lead = max(logit for token, logit in enumerate(theirs[t - 1]) if token != END) - theirs[t - 1, END]
-            logits[END] = max(logit for token, logit in logits.items() if token != END) - lead
-            target = torch.tensor(list(logits.values())).softmax(0)
-            expected += (target * (target.log() - ours[t - 1, kept].log_softmax(0))).sum()
-    config = DittoConfig.preset("v0.1", penalty_weight=0, contrast=0, relapse=0, anchor=1, aversion=1.5)
+            logits[END] = max(logit for token, logit in logits.items() if token != END) - lead - end_aversion
+            expected += formula(torch.tensor(list(logits.values())), ours[t - 1, kept])
+    weights = {"penalty_weight": 0, "contrast": 0, "relapse": 0, "anchor": 0, part: 1}
+    config = DittoConfig.preset("v0.1", **weights, aversion=1.5, aversion_tokens=look_back, end_aversion=end_aversion)
     assert_same_loss(net, loss_of(config, PENALTY_ROWS, net, PENALISED, original), expected)
 
 

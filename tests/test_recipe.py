@@ -19,7 +19,9 @@ def test_a_preset_takes_no_setting_from_the_default(name):
     assert not DittoConfig.preset(name).mines_long_answers
 
 
-@pytest.mark.parametrize(("name", "needed"), [("v0.1", True), ("paper", False), ("ul_token_seq", False)])
+@pytest.mark.parametrize(
+    ("name", "needed"), [("v0.1", True), ("prose", True), ("paper", False), ("ul_token_seq", False)]
+)
 def test_the_log_keys_and_the_reference_model_follow_from_the_list(tmp_path, name, needed):
     config = DittoConfig.preset(name, mined_tokens=12, mined_prefix=(4,))
     trainer = tiny.trainer(tmp_path, config)

@@ -23,6 +23,7 @@ from ditto.io.reading import Document, ReadOptions, Source
 from ditto.options import option
 from ditto.seeding import fingerprint, rng_for
 from ditto.text.loops import find_loop
+from ditto.text.words import repeats_itself
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +31,7 @@ _PASSAGE_CHARACTERS = 4000
 _HELD_OUT_SHARE = 0.1
 _MOST_HELD_OUT = 4000
 _MOST_CHECKED_FOR_LOOPS = 2000
+_CHECKED_FOR_PROSE, _REPETITIVE_ROWS_IN_PROSE = 500, 0.2
 _COLUMNS = datasets.Features({name: datasets.List(datasets.Value("int32")) for name in ("input_ids", "labels")})
 
 
@@ -75,6 +77,15 @@ class Corpus:
     held_out: bool = True
     whole_rows: list[Example] = field(default_factory=list)
     served_answers: list[Row] = field(default_factory=list)
+
+    @property
+    def is_prose(self) -> bool:
+        """Plain text, unless a good part of it is right to repeat itself, as records and code are."""
+        if self.is_chat or not self.has_answers:
+            return False
+        spread = range(0, len(self.train), len(self.train) // _CHECKED_FOR_PROSE + 1)
+        rows = self.train[spread]["input_ids"]
+        return sum(map(repeats_itself, rows)) <= _REPETITIVE_ROWS_IN_PROSE * len(rows)
 
 
 class EvaluationSet(NamedTuple):

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import torch
 
-from ditto.data.corpus import DataConfig
+from ditto.data.corpus import Corpus, DataConfig
 from ditto.errors import DittoError
 from ditto.evaluation.config import EvaluationConfig, default_new_tokens
 from ditto.jobs.given import Given
@@ -16,7 +16,7 @@ from ditto.jobs.run_config import RunConfig, RunOptions
 from ditto.models.loading import Checkpoint, LoadOptions, fast_precision
 from ditto.models.structure import position_limit
 from ditto.neurons.study import NeuronConfig
-from ditto.recipe.config import SHORT_SETTINGS, DittoConfig
+from ditto.recipe.config import LONG_SETTINGS, SHORT_SETTINGS, DittoConfig
 from ditto.recipe.released import as_released
 from ditto.storage import Json
 
@@ -56,6 +56,18 @@ def resolve(given: Given, model: Checkpoint, has_data: bool, edition: str = TODA
         loading=model.options,
         run=RunOptions(**given.sections["run"]),
     )
+
+
+def calls_for_prose(given: Given, model: Checkpoint, corpus: Corpus | None, edition: str) -> bool:
+    """Whether a base model continues prose, with the recipe left to us. It is then stuck nearly everywhere.
+
+    An adapter keeps the default, under which it can be aimed.
+    """
+    recipe, run = given.sections["ditto"], given.sections["run"]
+    is_chosen = given.preset != "default" or recipe.keys() & {"mining", *LONG_SETTINGS, *SHORT_SETTINGS}
+    if is_chosen or edition == FIRST_EDITION or recipe.get("mix") == 0 or run.get("lora") or run.get("endpoint"):
+        return False
+    return not (model.is_chat or model.seq2seq) and (corpus is None or corpus.is_prose)
 
 
 def resolve_recipe(given: Given, has_data: bool, edition: str = TODAYS_EDITION) -> DittoConfig:

@@ -22,6 +22,7 @@ from ditto.models.loading import Checkpoint
 from ditto.models.logprobs import score_rows
 from ditto.models.memory import MemoryCount, count_memory
 from ditto.models.structure import position_limit
+from ditto.recipe.config import DittoConfig
 from ditto.storage import Json
 
 _SAMPLED_ROWS = 1000
@@ -37,7 +38,8 @@ def dry_run(experiment: Experiment) -> Json:
     with tempfile.TemporaryDirectory(prefix="ditto-") as scratch:
         corpus = experiment.read(Path(scratch))
         config, original = experiment.config, experiment.original
-        longest = min(_longest_row(corpus, config), position_limit(original.config))
+        given = _longest_given_row(corpus, config)
+        longest = min(_longest_row(given, config.ditto), position_limit(original.config))
         memory = training_memory(original, config, longest)
         return {
             "kind": "dry run",
@@ -45,7 +47,7 @@ def dry_run(experiment: Experiment) -> Json:
             "data": corpus and _what_was_read(corpus, experiment.fields_read),
             "row_tokens": longest,
             "bytes": {**asdict(memory), "peak": memory.peak},
-            "seconds": _seconds(original, config, len(corpus.train) if corpus else config.data.own_samples, longest),
+            "seconds": _seconds(original, config, len(corpus.train) if corpus else config.data.own_samples, given),
             "warnings": experiment.warnings,
         }
 
@@ -67,11 +69,17 @@ def _what_was_read(corpus: Corpus, fields: str) -> Json:
     return {"fields": fields, **sizes, "logged_loops": len(corpus.logged_loops), "has_answers": corpus.has_answers}
 
 
-def _longest_row(corpus: Corpus | None, config: RunConfig) -> int:
+def _longest_given_row(corpus: Corpus | None, config: RunConfig) -> int:
     rows = corpus.train[:_SAMPLED_ROWS]["input_ids"] if corpus else []
-    longest = max(map(len, rows), default=config.data.max_length)
-    mines_answers = config.ditto.penalises and config.ditto.mines_long_answers
-    return longest + config.ditto.answer_tokens * mines_answers
+    return max(map(len, rows), default=config.data.max_length)
+
+
+def _longest_row(given: int, recipe: DittoConfig) -> int:
+    if recipe.penalises and recipe.mines_long_answers:
+        return given + recipe.answer_tokens
+    if recipe.penalises and recipe.mined_share:
+        return max(given, max(recipe.mined_prefix) + recipe.mined_tokens)
+    return given
 
 
 def _seconds(checkpoint: Checkpoint, config: RunConfig, examples: int, longest: int) -> Json | None:
@@ -92,7 +100,7 @@ def _seconds(checkpoint: Checkpoint, config: RunConfig, examples: int, longest: 
         answer = _USED_SHARE * recipe.answer_tokens
         mined = cured * (answer + recipe.task_share * _TASK_ANSWER_TOKENS) / recipe.answer_reuse
         own_rows = _USUAL_PROMPT_TOKENS + answer + recipe.task_share * _TASK_ROW_TOKENS
-        row_tokens = cured * own_rows + recipe.learn_data * max(longest - recipe.answer_tokens, _USUAL_PROMPT_TOKENS)
+        row_tokens = cured * own_rows + recipe.learn_data * max(longest, _USUAL_PROMPT_TOKENS)
     else:
         mined = recipe.mix * recipe.mined_share * recipe.mined_tokens
         row_tokens = longest + mined + recipe.copy_share * recipe.copy_length

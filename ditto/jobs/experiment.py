@@ -23,7 +23,14 @@ from ditto.generation.own_text import own_requests, sample_own_text
 from ditto.io.reading import Source
 from ditto.jobs.aiming import aims_by_default, check_aim
 from ditto.jobs.arguments import training_arguments
-from ditto.jobs.defaults import default_learning_rate, edition_of, resolve, resolve_loading, resolve_recipe
+from ditto.jobs.defaults import (
+    calls_for_prose,
+    default_learning_rate,
+    edition_of,
+    resolve,
+    resolve_loading,
+    resolve_recipe,
+)
 from ditto.jobs.editing import save_edited, widened
 from ditto.jobs.fitting import MakeTrainer, fit, usual_trainer
 from ditto.jobs.folder import check_folder, claimed, provenance, stored_config
@@ -108,7 +115,10 @@ class Experiment:
         return self._settled(corpus)
 
     def _settled(self, corpus: Corpus | None) -> Corpus | None:
-        """The recipe depends on whether the data has answers, and on whether the adapter is aimed."""
+        """The recipe depends on what the data holds, and on whether the adapter is aimed."""
+        if calls_for_prose(self._given, self.original, corpus, self._edition):
+            logger.info("This is a base model continuing prose, so ditto's recipe is the preset prose.")
+            self._given = replace(self._given, preset="prose")
         has_answers = bool(corpus and corpus.has_answers)
         self._resolve_recipe(has_answers)
         if self.config.run.aim is None:

@@ -13,11 +13,11 @@ from ditto.recipe.sources.stuck_marks import Escape
 from ditto.recipe.sources.task_answers import TaskAnswers
 from ditto.recipe.stream import RowSource, Stream
 from ditto.recipe.term import LossTerm
-from ditto.recipe.terms.averse_kl import AverseKL
 from ditto.recipe.terms.cross_entropy import CopyCrossEntropy, CrossEntropy
 from ditto.recipe.terms.ditto import Ditto
 from ditto.recipe.terms.escape import Exit, Hold, Turn
 from ditto.recipe.terms.ftpo import FinalTokenPreference
+from ditto.recipe.terms.guided import AverseKL, Regret
 from ditto.recipe.terms.kl import KL
 from ditto.recipe.terms.ranking import Contrast, Relapse
 from ditto.recipe.terms.same_choice import SameChoice
@@ -44,7 +44,8 @@ def build_recipe(config: DittoConfig) -> list[Stream]:
         terms = [CopyCrossEntropy(config.copy_weight), *_weighted(KL(config.anchor))]
         # Copy rows go with the data, unless no update has any.
         updates = "all" if config.mix == 1 else with_the_data
-        recipe.append(Stream([RightRepeats(config.copy_share, config.copy_length)], terms, updates=updates))
+        copy_rows = RightRepeats(config.copy_share, config.copy_length, config.copy_tasks)
+        recipe.append(Stream([copy_rows], terms, updates=updates))
     return [*recipe, _penalty_stream(config)]
 
 
@@ -101,13 +102,16 @@ def _penalty_stream(config: DittoConfig) -> Stream:
                 ngram=config.ngram,
                 near_repeats=config.near_repeats,
                 steer=config.steer,
+                lapse=config.lapse,
                 as_ul_seq=is_ul_seq,
             )
         )
     weight = config.penalty_weight
     penalty = SequenceUnlikelihood(weight) if is_ul_seq else Ditto(weight, config.decay, config.variant)
-    others = _weighted(Contrast(config.contrast), Relapse(config.relapse), AverseKL(config.anchor, config.aversion))
-    return Stream(sources, [penalty, *others], config.normalize, updates="penalty")
+    guide = (config.aversion, config.end_aversion)
+    guided = (AverseKL(config.anchor, *guide), Regret(config.regret, *guide))
+    terms = [penalty, *_weighted(Contrast(config.contrast), Relapse(config.relapse), *guided)]
+    return Stream(sources, terms, config.normalize, updates="penalty", look_back=config.aversion_tokens)
 
 
 def _weighted(*terms: LossTerm) -> list[LossTerm]:

@@ -66,15 +66,20 @@ class DittoConfig(Options):
     ngram: int = option(3, "A mined token is a repeat if it completes an earlier n-gram of this size.", low=2)
     near_repeats: bool = option(True, "Also count repeats in which a number or one token has changed.")
     steer: float = option(0.6, "How often mining steps around a repeat, to find the start of another.", low=0, high=1)
+    lapse: float = option(0.0, "At each token, the chance that mining follows repeats for a while.", low=0, high=1)
 
     copy_share: float = option(0.5, "The share of copy rows: made-up texts in which repeating is right.", low=0)
     copy_weight: float = option(3.0, "Weight of the cross-entropy on their repeats.", low=0)
     copy_length: int = option(128, "The most tokens in a copy row.", low=8)
+    copy_tasks: float = option(0.0, "The share of copy rows that are tasks in their training forms.", low=0, high=1)
 
     anchor: float = option(1.5, "Weight of the KL from the reference model, on pseudo, mined and copy rows.", low=0)
     aversion: float = option(
         4.5, "On pseudo and mined rows, the reference's logit of a token written c times loses this times √c.", low=0
     )
+    aversion_tokens: int | None = option(None, "Count c in only so many of the latest tokens. null: in all.", low=1)
+    end_aversion: float = option(0.0, "What its logit of the end token loses there, so that texts run longer.", low=0)
+    regret: float = option(0.0, "Weight of the loss on a first choice that this averse reference ranks low.", low=0)
 
     method: Literal["ditto", "ul_token", "ul_token_seq", "scalegrad", "ftpo"] = option(
         "ditto", "The loss: ours or a rival's."
@@ -103,7 +108,7 @@ class DittoConfig(Options):
 
     @classmethod
     def preset(cls, name: str, **changes: Any) -> "DittoConfig":
-        """default, v0.1, paper, mle, ul_token, ul_token_seq, scalegrad or ftpo. Only the default ever changes."""
+        """default, prose, v0.1, paper, mle, ul_token, ul_token_seq, scalegrad or ftpo. Only the default changes."""
         presets = {"default": {}, **PRESETS}
         if name not in presets:
             raise DittoError(f"Unknown preset {name!r}. {suggest(name, presets)}")
@@ -116,7 +121,9 @@ class DittoConfig(Options):
         if self.mines_long_answers:
             return replace(self, learn_data=False)
         # No data wins perplexity back, so weight moves from what touches all text to what touches only loops.
-        return replace(self, learn_data=False, data_weight=6.0, aversion=3.5, relapse=7.0)
+        held = replace(self, learn_data=False, data_weight=6.0, aversion=3.5, relapse=7.0)
+        # Nor does any pull against the anchor, which cures more than the regret, or teach how long a text runs.
+        return replace(held, anchor=1.5, regret=0.0, copy_weight=4.0, end_aversion=7.0) if self.regret else held
 
     def changed(self, names: Iterable[str]) -> list[str]:
         """Those of these settings that are not at their default."""

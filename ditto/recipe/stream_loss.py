@@ -70,7 +70,7 @@ class StreamLoss:
         else:
             reference = (lambda: nullcontext(unwrap(model))) if stream.reference == "current" else self.reference
             with lower_layers.recording() as outputs:
-                facts = token_facts(marked, stream.reads, reference, self.ends)
+                facts = token_facts(marked, stream.reads, reference, self.ends, stream.look_back)
             # Under several processes a batch may be new to one rank alone, and all must call the model equally often.
             stays_true = stream.reference == "original" and ranks.world_size() == 1
             scored, passes_left = (facts, outputs[-1] if outputs else None), stream.passes if stays_true else 0

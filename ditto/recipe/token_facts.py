@@ -61,9 +61,13 @@ class MarkedBatch:
 
 
 def token_facts(
-    marked: MarkedBatch, reads: Collection[Read], reference: Reference | None, ends: Collection[int]
+    marked: MarkedBatch,
+    reads: Collection[Read],
+    reference: Reference | None,
+    ends: Collection[int],
+    look_back: int | None = None,
 ) -> TokenFacts:
-    """What is not in `reads` is not computed, and has no columns."""
+    """What is not in `reads` is not computed, and has no columns. `look_back` limits "times_written"."""
     batch, previous = marked.batch, marked.previous
     target_ids = batch.targets[batch.scored]
     is_repeat = previous != NO_COPY
@@ -86,7 +90,7 @@ def token_facts(
         ref_topk_ids=ref_topk_ids,
         ref_topk=ref_topk,
         topk_is_end=torch.isin(ref_topk_ids, target_ids.new_tensor(sorted(ends))),
-        times_written=_times_written(batch, ref_topk_ids) if "times_written" in reads else nothing.float(),
+        times_written=_times_written(batch, ref_topk_ids, look_back) if "times_written" in reads else nothing.float(),
         times_followed=_times_followed(batch, ref_topk_ids) if "times_followed" in reads else nothing.float(),
         earlier_ids=earlier_ids,
         is_earlier=is_earlier,
@@ -124,9 +128,9 @@ def _reference_topk(reference: Reference, batch: Batch, include: _Choice) -> tup
     return ids.long(), values, included[:, 0].long()
 
 
-def _times_written(batch: Batch, candidates: Tensor) -> Tensor:
-    """How often each of `candidates`, (n, k), is among the earlier scored tokens of its row."""
-    return _count_earlier(batch, batch.targets[batch.scored], candidates)
+def _times_written(batch: Batch, candidates: Tensor, look_back: int | None) -> Tensor:
+    """How often each of `candidates`, (n, k), is among the earlier scored tokens of its row, or the latest of them."""
+    return _count_earlier(batch, batch.targets[batch.scored], candidates, look_back)
 
 
 def _times_followed(batch: Batch, candidates: Tensor) -> Tensor:
@@ -136,16 +140,16 @@ def _times_followed(batch: Batch, candidates: Tensor) -> Tensor:
     return _count_earlier(batch, bigram_start + batch.targets[batch.scored], bigram_start[:, None] + candidates)
 
 
-def _count_earlier(batch: Batch, written: Tensor, sought: Tensor) -> Tensor:
+def _count_earlier(batch: Batch, written: Tensor, sought: Tensor, look_back: int | None = None) -> Tensor:
     """How often each of `sought`, (n, k), is among its row's earlier values of `written`, (n,). Linear in memory."""
     sizes, count = batch.scored.sum(1), len(written)
     index = torch.arange(count, device=written.device)
-    row_start = (sizes.cumsum(0) - sizes).repeat_interleave(sizes)
-    # Sorted by value and then by index, the occurrences between a row's start and a position stand side by side.
+    first = (sizes.cumsum(0) - sizes).repeat_interleave(sizes).maximum(index - (look_back or count))
+    # Sorted by value and then by index, the occurrences between two positions stand side by side.
     occurrences = (written * count + index).sort().values
     before_position = torch.searchsorted(occurrences, sought * count + index[:, None])
-    before_row = torch.searchsorted(occurrences, sought * count + row_start[:, None])
-    return (before_position - before_row).float()
+    before_first = torch.searchsorted(occurrences, sought * count + first[:, None])
+    return (before_position - before_first).float()
 
 
 def _earlier_targets(batch: Batch) -> tuple[Tensor, Tensor]:

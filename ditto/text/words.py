@@ -13,6 +13,7 @@ UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanma
 
 _HAS_UNSPACED = regex.compile(f"[{UNSPACED}]")
 _WORD = regex.compile(rf"[{UNSPACED}]\p{{M}}*|[^\s{UNSPACED}]+")
+_REPEATED_IN_PROSE = 0.15
 
 
 def split_words(text: str) -> list[str]:
@@ -39,3 +40,8 @@ def repeated_share(items: Sequence[T], n: int) -> float:
     """Rep-n: 1 − distinct n-grams / all n-grams, or 0 where there is no n-gram."""
     total = len(items) - n + 1
     return 1 - len(set(ngrams(items, n))) / total if total > 0 else 0.0
+
+
+def repeats_itself(tokens: Sequence[Hashable]) -> bool:
+    """As JSON and tables do, and prose does not."""
+    return repeated_share(tokens, 3) > _REPEATED_IN_PROSE

@@ -1,4 +1,4 @@
-"""Short rows of the model's own greedy text, with every repeated n-gram marked."""
+"""Rows of the model's own greedy text, with every repeated n-gram marked."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +21,7 @@ _BATCH_ROWS = 64
 # A repeat that is nearly the first choice will be the first choice in a text much like this one.
 _CONTENDERS = 3
 _ALTERNATIVES = 8
+_LAPSE_TOKENS = 64
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class MinedRepeats:
         ngram: a token is a repeat if it completes an earlier n-gram of this size.
         near_repeats: any number matches any other, and one token may have changed.
         steer: how often the best other token is written in place of a repeat.
+        lapse: at each token, the chance that a lapse begins, in which any likely repeat is written. This gives loops
+            of whole sentences, and the text after them, long after the model has stopped writing any.
         as_ul_seq: mark every token inside a repeated n-gram, also where the data repeats itself.
     """
 
@@ -42,6 +45,7 @@ class MinedRepeats:
     ngram: int
     near_repeats: bool
     steer: float
+    lapse: float = 0.0
     as_ul_seq: bool = False
 
     def rows(self, update: Update) -> list[list[Row]]:
@@ -68,6 +72,7 @@ class MinedRepeats:
         is_number = update.vocabulary.is_number if self.near_repeats else None
         watch_for = RepeatWatch if self.as_ul_seq else RepeatWatch.for_data
         watches = [watch_for(prompt, self.ngram, is_number) for prompt in prompts]
+        steerings = [_Steering(watch, self.steer, self.lapse, rng) for watch, rng in zip(watches, rngs, strict=True)]
 
         def choose(logits: Tensor, rows: list[int], _: object) -> list[int]:
             for row_logits, row in zip(logits, rows, strict=True):
@@ -75,19 +80,34 @@ class MinedRepeats:
                 if not prompts[row].expects_end:
                     forbid(row_logits, update.ends)
             topk_ids = logits.topk(min(_ALTERNATIVES, logits.shape[1])).indices.tolist()
-            return [self._write(watches[row], ranked, rngs[row]) for row, ranked in zip(rows, topk_ids, strict=True)]
+            return [steerings[row].write(ranked) for row, ranked in zip(rows, topk_ids, strict=True)]
 
         generate(update.model, prompts, new_tokens, choose, lambda _, tokens: tokens[-1] in update.ends)
         rows = [watch.row() for watch in watches]
         return [whole_ngrams(row, self.ngram) for row in rows] if self.as_ul_seq else rows
 
-    def _write(self, watch: RepeatWatch, ranked: list[int], rng: Random) -> int:
+
+@dataclass
+class _Steering:
+    """Chooses the tokens of one row."""
+
+    watch: RepeatWatch
+    steer: float
+    lapse: float
+    rng: Random
+    lapse_left: int = 0
+
+    def write(self, ranked: list[int]) -> int:
         """Note the repeat that the model wants, and then write it or, when steering, the best token that is none."""
-        repeats = watch.repeats()
-        contenders = ranked[: _CONTENDERS if self.steer else 1]
-        penalised = next((repeats[token] for token in contenders if token in repeats), NO_COPY)
-        token = ranked[0]
-        if token in repeats and rng.random() < self.steer:
+        if self.lapse and not self.lapse_left and self.rng.random() < self.lapse:
+            self.lapse_left = _LAPSE_TOKENS
+        repeats, token = self.watch.repeats(), ranked[0]
+        contenders = ranked if self.lapse_left else ranked[: _CONTENDERS if self.steer else 1]
+        wanted = next((other for other in contenders if other in repeats), None)
+        if self.lapse_left:
+            self.lapse_left -= 1
+            token = token if wanted is None else wanted
+        elif token in repeats and self.rng.random() < self.steer:
             token = next((other for other in ranked if other not in repeats), token)
-        watch.write(token, penalised)
+        self.watch.write(token, NO_COPY if wanted is None else repeats[wanted])
         return token

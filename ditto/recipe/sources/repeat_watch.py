@@ -4,10 +4,9 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 from ditto.data.examples import NO_COPY, Prompt, Row
-from ditto.text.words import repeated_share
+from ditto.text.words import repeats_itself
 
 # A model that continues JSON or a table is right to repeat its keys. There only a long repeat is a loop.
-_REPETITIVE_DATA = 0.15
 _NGRAM_IN_REPETITIVE_DATA = 32
 
 
@@ -35,7 +34,7 @@ class RepeatWatch:
     @classmethod
     def for_data(cls, prompt: Prompt, ngram: int, is_number: Callable[[int], bool] | None) -> "RepeatWatch":
         """Lenient where the data that the prompt came from repeats itself."""
-        if repeated_share(prompt.reference, 3) > _REPETITIVE_DATA:
+        if repeats_itself(prompt.reference):
             return cls(prompt, max(ngram, _NGRAM_IN_REPETITIVE_DATA))
         return cls(prompt, ngram, is_number)
 

@@ -11,12 +11,15 @@ from ditto.data.sentences import SplitExample
 from ditto.data.vocabulary import Vocabulary
 from ditto.models.structure import base_of, is_seq2seq, position_limit
 from ditto.recipe.sources.copy_forms import copy_text
+from ditto.recipe.sources.task_answers import right_answer
 from ditto.recipe.stream import Update
 from ditto.seeding import rng_for
+from ditto.tasks.catalog import make_tasks
 from ditto.text.words import completes_earlier_ngram
 
 _SENTENCE_SOURCES = 3
 _CHAT_SHARE = 0.75
+_TASKS_DRAWN_FROM = 28
 _SENTENCE_CHARACTERS = range(8, 160)
 _FALLBACK_SENTENCES = (
     "The ferry left the harbour an hour before sunrise.",
@@ -28,10 +31,14 @@ _FALLBACK_SENTENCES = (
 
 @dataclass(frozen=True)
 class RightRepeats:
-    """`share` rows for each example, of at most `length` tokens, made up from the latest examples' sentences."""
+    """`share` rows for each example, of at most `length` tokens, made up from the latest examples' sentences.
+
+    `task_share` of them are tasks in their training forms instead, which copy from a prompt and may be longer.
+    """
 
     share: float
     length: int
+    task_share: float = 0.0
 
     def rows(self, update: Update) -> list[list[Row]]:
         # A summariser's right repeats are those of its article, and its own data is full of them.
@@ -40,11 +47,20 @@ class RightRepeats:
 
     def _row(self, update: Update, index: int) -> Row:
         rng, examples = rng_for(update.seed, update.step, "copy", index), update.memory.examples
-        chosen = rng.sample(examples, min(_SENTENCE_SOURCES, len(examples)))
-        sentences = [found.text for example in chosen for found in SplitExample(example, update.vocabulary).sentences]
-        row = copy_row(sentences, update.vocabulary, self.length, rng)
+        if self.task_share and rng.random() < self.task_share:
+            row = _task_row(update.vocabulary, rng)
+        else:
+            chosen = rng.sample(examples, min(_SENTENCE_SOURCES, len(examples)))
+            sentences = [found.text for each in chosen for found in SplitExample(each, update.vocabulary).sentences]
+            row = copy_row(sentences, update.vocabulary, self.length, rng)
         limit = position_limit(base_of(update.model).config)
         return Row(row.tokens[:limit], min(row.start, limit), copied=row.copied[:limit])
+
+
+def _task_row(vocabulary: Vocabulary, rng: Random) -> Row:
+    tasks = make_tasks("train", _TASKS_DRAWN_FROM, rng.getrandbits(64), bool(vocabulary.tokenizer.chat_template))
+    row = right_answer(rng.choice(tasks), vocabulary)
+    return Row(row.tokens, row.start, copied=completes_earlier_ngram(row.tokens, 3))
 
 
 def copy_row(sentences: Sequence[str], vocabulary: Vocabulary, length: int, rng: Random) -> Row:
