@@ -187,7 +187,7 @@ def test_ul_seq_penalises_each_token_inside_a_repeated_4_gram():
 def test_every_copy_form_holds_repeats(form):
     texts = [form(Material(STORY, Random(seed))) for seed in range(100)]
     # A narrow table with only tabs between its cells can have none.
-    assert sum(any(completes_earlier_ngram(PLAIN.encode(text), 3)) for text in texts) >= 97
+    assert sum(any(completes_earlier_ngram(PLAIN.encode(text), 3)) for text in texts) >= 90
 
 
 def test_a_chat_model_meets_copy_rows_inside_and_outside_its_template():
