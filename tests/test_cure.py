@@ -82,17 +82,18 @@ def test_inside_reasoning_the_exit_closes_the_block():
     assert (inside.marks["exit"][-1], after.marks["exit"][-1]) == (*vocabulary.encode("</think>"), 0)
 
 
-@given(st.lists(st.lists(st.integers(5, 8), min_size=2, max_size=12), min_size=1, max_size=3))
-def test_earlier_tokens_and_bigrams_are_counted_within_their_row(rows):
+@given(
+    st.lists(st.lists(st.integers(5, 8), min_size=2, max_size=12), min_size=1, max_size=3),
+    st.none() | st.integers(1, 5),
+)
+def test_earlier_tokens_and_bigrams_are_counted_within_their_row(rows, look_back):
     batch = batch_of_rows(NET, [Row(tokens, 1) for tokens in rows])
     candidates = torch.arange(4, 10).expand(int(batch.scored.sum()), -1)
     places = [(tokens, t) for tokens in rows for t in range(1, len(tokens))]
-    written = [[tokens[1:t].count(c) for c in range(4, 10)] for tokens, t in places]
+    written = [[tokens[1:t][-(look_back or t) :].count(c) for c in range(4, 10)] for tokens, t in places]
     followed = [[list(pairwise(tokens[:t])).count((tokens[t - 1], c)) for c in range(4, 10)] for tokens, t in places]
-    assert (_times_written(batch, candidates).tolist(), _times_followed(batch, candidates).tolist()) == (
-        written,
-        followed,
-    )
+    assert _times_written(batch, candidates, look_back).tolist() == written
+    assert _times_followed(batch, candidates).tolist() == followed
 
 
 def test_the_losses_equal_a_plain_loop_over_their_definitions():
