@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 demo: .venv/.core
 	$(BIN)/ditto train HuggingFaceTB/SmolLM2-135M-Instruct --config configs/chat_cure_cpu.yaml --out runs/demo \
-		--max_steps 64 --prompts 32 $(FLAGS)
+		--max_steps 96 --answers-per-round 48 --prompts 32 $(FLAGS)
 
 docs: .venv/.core
 	$(BIN)/python docs/settings_tables.py
