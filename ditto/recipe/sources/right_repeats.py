@@ -33,12 +33,12 @@ _FALLBACK_SENTENCES = (
 class RightRepeats:
     """`share` rows for each example, of at most `length` tokens, made up from the latest examples' sentences.
 
-    `task_share` of them are tasks in their training forms instead, which copy from a prompt and may be longer.
+    The share `as_tasks` of them are tasks in their training forms, which copy from a prompt and may be longer.
     """
 
     share: float
     length: int
-    task_share: float = 0.0
+    as_tasks: float = 0.0
 
     def rows(self, update: Update) -> list[list[Row]]:
         # A summariser's right repeats are those of its article, and its own data is full of them.
@@ -47,7 +47,7 @@ class RightRepeats:
 
     def _row(self, update: Update, index: int) -> Row:
         rng, examples = rng_for(update.seed, update.step, "copy", index), update.memory.examples
-        if self.task_share and rng.random() < self.task_share:
+        if self.as_tasks and rng.random() < self.as_tasks:
             row = _task_row(update.vocabulary, rng)
         else:
             chosen = rng.sample(examples, min(_SENTENCE_SOURCES, len(examples)))
