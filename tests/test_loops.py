@@ -64,6 +64,8 @@ LOOPS = {
 }
 VARYING = {
     "two items by turns": "".join(f"{i}. Open the gate.\n{i + 1}. Feed the goats.\n" for i in range(1, 20, 2)),
+    "one quoted title": lines('{i}. "The Long Way Round" (1998)', range(1, 13)).rstrip(),
+    "one quoted saying": lines('* "Ride on" is idea {i}', range(1, 13)).rstrip(),
     "two counters": lines("Slide {next}: our promise, part {i}", range(12)),
     "rows by turns": lines("| {i} | rent | {third}00 | paid |", range(90)),
     "numbered labels": lines('{{"step": "try{i}", "run": "make test"}}', range(25)),
@@ -117,6 +119,8 @@ CLEAN = {
     "times table": lines("{i} plus 1 is {next}", range(40)),
     "conversions": "".join(f"{i} feet are equal to {12 * i} inches.\n" for i in range(1, 51)),
     "checks of digits": drawn(80, ["assert f("], "0123456789", [") == "], "0123456789", "\n"),
+    "numbered keys": "{\n" + lines('"seat {i}": "not taken",', range(20)) + "}",
+    "quoted titles": "".join(f'{i}. "The {name} of Oslo" (1998)\n' for i, name in enumerate(NAMES)),
     "calendar": lines("2031-03-{i:02}", range(1, 32)),
     "paging": lines('{{"tool": "read", "page": {i}}}', range(9)) + "It is on page 8.",
     "board": "grid = [\n" + "    [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0],\n" * 12 + "]",

@@ -1,6 +1,7 @@
 """Cutting a text into the pieces that the loop rules compare: words, marks and line breaks."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import regex
@@ -23,6 +24,7 @@ _PIECE = regex.compile(
     regex.VERBOSE | regex.V1,
 )
 _RECORD_MARKS = frozenset(["{", "}", "|", '"', "=", "<", "<td>"])
+_BULLETS = frozenset("-*•")
 
 
 class Pieces:
@@ -57,4 +59,11 @@ def is_mark(piece: str) -> bool:
 
 def looks_like_records(items: Sequence[str]) -> bool:
     """Whether this is JSON, a table, markup or code, where much repeats by design."""
-    return 10 * sum(item in _RECORD_MARKS for item in items) >= len(items)
+    lines = (list(line) for _, line in groupby(items, lambda item: item == "\n"))
+    return 10 * sum(map(_count_record_marks, lines)) >= len(items)
+
+
+def _count_record_marks(line: list[str]) -> int:
+    """In the item of a list, quotation marks hold a title or a saying."""
+    is_list_item = line[0] in _BULLETS or (line[0].isdecimal() and line[1:2] in (["."], [")"]))
+    return sum(item in _RECORD_MARKS and not (is_list_item and item == '"') for item in line)
