@@ -5,8 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 .PHONY: demo docs gpu-check test lint test-install
 
 demo: .venv/.core
-	$(BIN)/ditto train HuggingFaceTB/SmolLM2-135M-Instruct --config configs/chat_cure_cpu.yaml --out runs/demo \
-		--max_steps 96 --answers-per-round 48 --prompts 32 $(FLAGS)
+	$(BIN)/ditto train HuggingFaceTB/SmolLM2-135M-Instruct --config configs/demo.yaml --out runs/demo $(FLAGS)
 
 docs: .venv/.core
 	$(BIN)/python docs/settings_tables.py

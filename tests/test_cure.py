@@ -37,9 +37,9 @@ RECORDS = "".join(f'{{"name": "{name}", "paid": true, "town": "Porto"}}\n' for n
 SMALL = {"answer_tokens": 120, "answers_per_round": 8}
 
 
-def marked(answer, reference="", end=None, vocabulary=VOCABULARY, exit_staleness=36):
+def marked(answer, reference="", end=None, vocabulary=VOCABULARY, exit_staleness=36, early_turns=False):
     prompt = Prompt([1], reference=vocabulary.encode(reference))
-    return marked_row(prompt, vocabulary.encode(answer), end, vocabulary, Escape(2.5, exit_staleness))
+    return marked_row(prompt, vocabulary.encode(answer), end, vocabulary, Escape(2.5, exit_staleness, early_turns))
 
 
 def text_before_the_first(mark, row):
@@ -210,6 +210,20 @@ def test_a_lower_exit_staleness_ends_a_loop_sooner_and_leaves_a_healthy_answer_a
         repeated, length = len(VOCABULARY.encode(kept.removeprefix(OPENING + UNIT))), len(VOCABULARY.encode(UNIT))
         assert limit - 2 <= repeated <= limit + length + 1
         assert not is_stuck(marked(OPENING + UNIT * 3, end=END, exit_staleness=limit))
+
+
+def test_early_turns_leave_the_rest_of_a_sentence_and_a_stuck_answer_to_the_exit():
+    long_unit = " The cat sold her coat and the cat found some bread and one child sold her coat."
+    usual, early = (marked(OPENING + long_unit * 20, early_turns=flag) for flag in (False, True))
+
+    def before_turns(row):
+        return [VOCABULARY.decode(row.tokens[:at]) for at, reach in enumerate(row.marks["turn"]) if reach]
+
+    assert set(before_turns(early)) < set(before_turns(usual))
+    assert before_turns(early)[0] == before_turns(usual)[0]
+    assert max(len(VOCABULARY.encode(text.rpartition(".")[2])) for text in before_turns(early)) <= 8
+    assert len(VOCABULARY.encode(before_turns(early)[-1].removeprefix(OPENING + long_unit))) <= 52
+    assert (early.tokens, early.marks["pressure"]) == (usual.tokens, usual.marks["pressure"])
 
 
 def test_a_setting_of_the_first_recipe_selects_it_and_never_goes_unread():

@@ -37,7 +37,13 @@ USES = {
     "chat_lora_gpu": ("chat_lora_ditto", "chat", DOLLY),
     "chat_lora_cpu": ("chat_lora_ditto", "chat", DOLLY),
     "chat_cure_cpu": (None, "chat", IFEVAL),
+    "demo": (None, "chat", IFEVAL),
+    "prose_cpu": (None, "llama", WIKITEXT),
     "thorough_cpu": (None, "llama", WIKITEXT),
+}
+SHORTER_MINING = {
+    **dict.fromkeys(("chat_cure_cpu", "demo"), ("--answer-tokens", 16)),
+    **dict.fromkeys(("chat_lora_gpu", "prose_cpu"), ("--mined-tokens", 8)),
 }
 
 
@@ -75,10 +81,9 @@ def run(cli, tmp_path, monkeypatch):
     "config", sorted({path.stem for path in (ROOT / "configs").glob("*.yaml")} - {"wikitext103_paper", "cnndm_paper"})
 )
 def test_it_runs(run, config, tmp_path):
-    small = {"chat_cure_cpu": ["--answer-tokens", 16], "chat_lora_gpu": ["--mined-tokens", 8]}
-    results = run(config, *small.get(config, []))
+    results = run(config, *SHORTER_MINING.get(config, []))
     measured = results["methods"].values() if "methods" in results else [results["before"], results["after"]]
-    if config == "chat_cure_cpu":  # prompts alone have no perplexity
+    if USES[config][2] == IFEVAL:  # prompts alone have no perplexity
         assert any(path.read_text() for path in (tmp_path / "run" / "mined" / "model").glob("update*"))
     else:
         assert len({result.get("perplexity") for result in measured} - {None}) > 1

@@ -95,7 +95,7 @@ def aim(
 
     answers = corpus.served_answers or [Row(**row) for row in storage.cached(folder / "first.json", mine)["rows"]]
     logged = corpus.logged_loops[: config.ditto.answers_per_round]
-    escape = Escape(reach=1, exit_staleness=config.ditto.exit_staleness)
+    escape = Escape(reach=1, exit_staleness=config.ditto.exit_staleness, early_turns=config.ditto.early_turns)
     rows = [marked_again(row, start.ends, start.vocabulary, escape) for row in (*answers, *logged)]
     if (stuck := sum(map(is_stuck, rows))) < _FEWEST_STUCK:
         logger.warning("Only %d answers are stuck, so the adapter is aimed mostly by made-up loops.", stuck)

@@ -66,7 +66,7 @@ def _cure_streams(config: DittoConfig) -> list[Stream]:
     is_fine_tune = config.learn_data
     answers = LongAnswers(
         new_tokens=config.answer_tokens,
-        escape=Escape(config.turn_reach, config.exit_staleness),
+        escape=Escape(config.turn_reach, config.exit_staleness, config.early_turns),
         per_round=config.answers_per_round,
         reuse=config.answer_reuse,
         batch_size=config.mining_batch_size,

@@ -18,6 +18,7 @@ _STALE_WHEN_STUCK = 52
 _STALE_PER_PRESSURE = 24
 _STALEST_KEPT = 120
 _TURNS_BEFORE_STUCK = 256
+_EARLY_IN_A_SENTENCE = 8
 _LONGEST_WAIT_FOR_A_BREAK = 24
 # A loop with no break has an exit at every token, and would drown out the others.
 _MOST_EXITS = 16
@@ -35,10 +36,12 @@ class Escape:
     Attributes:
         reach: how many logits a turn may cost at first. It grows with the pressure.
         exit_staleness: beyond this, there is pressure to end.
+        early_turns: turn only near the start of a sentence or a line, and only until the answer is stuck.
     """
 
     reach: float
     exit_staleness: int
+    early_turns: bool = False
 
 
 def marked_row(prompt: Prompt, answer: list[int], end: int | None, vocabulary: Vocabulary, escape: Escape) -> Row:
@@ -77,6 +80,9 @@ def marked_row(prompt: Prompt, answer: list[int], end: int | None, vocabulary: V
         is_endless = index - last_break > _LONGEST_WAIT_FOR_A_BREAK and _is_short_cycle(answer, index)
         may_end = index >= stuck_at - _STALE_WHEN_STUCK and (at_break or is_endless)
         may_turn = index >= stuck_at - _TURNS_BEFORE_STUCK and staleness[index + 1] > 0 and is_repeated[index]
+        if escape.early_turns:
+            is_early = index - last_break <= _EARLY_IN_A_SENTENCE or is_endless
+            may_turn = may_turn and is_early and staleness[index] < _STALE_WHEN_STUCK
         pressures.append(pressure * may_end)
         turns.append((escape.reach + pressure) * (may_turn and not pressures[-1] and _starts_word(pieces, index)))
         if sum(map(bool, pressures)) == _MOST_EXITS:

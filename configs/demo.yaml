@@ -1,0 +1,19 @@
+# The default recipe, cut down to one round of answers and a quarter of an hour on two slow cores.
+version: 1
+ditto:
+  learn_data: false
+  early_turns: true
+  turn_weight: 9.0
+  exit_weight: 2.5
+  choice_weight: 5.0
+run:
+  lora: true
+  lora_layers: 14
+  widen: true
+  merge: true
+  checks: 0
+training:
+  max_steps: 64
+evaluation:
+  prompts: 32
+  probe_sentences: 0
