@@ -1,7 +1,7 @@
 # The preset prose in a long run, for a base model with data: about an hour for distilgpt2 on one slow core.
 version: 1
 training:
-  max_steps: 600
+  max_steps: 400
   per_device_train_batch_size: 1
 ditto:
   preset: prose
@@ -10,7 +10,6 @@ ditto:
   mined_tokens: 512
   mine_every: 12
   lapse: 0.004
-  contrast: 9.0
 run:
   checks: 0
 evaluation:
