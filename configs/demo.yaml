@@ -3,12 +3,14 @@ version: 1
 ditto:
   learn_data: false
   early_turns: true
-  turn_weight: 9.0
-  exit_weight: 2.5
+  strict_turns: true
+  turn_weight: 14.0
+  exit_weight: 3.0
   choice_weight: 5.0
 run:
   lora: true
   lora_layers: 14
+  exit_caution: 8.0
   widen: true
   merge: true
   checks: 0

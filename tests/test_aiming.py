@@ -1,13 +1,15 @@
 """An adapter that is aimed at loops before it is trained."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
 from ditto import DittoConfig, DittoError
-from ditto.data.examples import Row
+from ditto.data.examples import Prompt, Row
+from ditto.data.vocabulary import Vocabulary
 from ditto.jobs import aiming, fitting
 from ditto.models.adapters import add_lora
 from ditto.models.aiming import Target, aim_lora
@@ -18,6 +20,7 @@ from ditto.models.reference import ReferenceModel
 from ditto.models.widening import widen
 from ditto.neurons.sites import NeuronSites
 from ditto.recipe.sources.right_repeats import copy_row
+from ditto.recipe.sources.stuck_marks import Escape, marked_row
 from tests import tiny
 
 
@@ -34,6 +37,30 @@ def test_a_detector_fires_on_new_tokens_of_its_kind_and_on_no_others():
     assert all((inputs(500) @ detector.weights).max() < 0 for detector in (clear, faint))
     assert clear.loss < faint.loss
     torch.testing.assert_close(inputs(500) @ fit.constant, torch.ones(500), atol=0.25, rtol=0)
+
+
+def test_caution_shuts_a_detector_on_the_few_tokens_that_look_like_its_own():
+    torch.manual_seed(0)
+    shared, at_a_break, stuck = torch.eye(24)[:3]
+
+    def inputs(count, features=0.0):
+        return torch.randn(count, 24) * (1 - shared) + 10 * shared + features
+
+    exit_, fresh_break = 8 * at_a_break + 5 * stuck, 8 * at_a_break
+    lookalikes, exits = inputs(40, fresh_break), [inputs(20, exit_) for _ in range(10)]
+    fit = DetectorFit(torch.cat([inputs(8000), lookalikes]), inputs(2000))
+    bold, cautious = (fit.detector(exits, 14, lookalikes, caution).weights for caution in (0, 8))
+    assert (inputs(500, fresh_break) @ bold > 0).float().mean() > 0.1
+    assert (inputs(500, fresh_break) @ cautious > 0).float().mean() < 0.03
+    assert (inputs(500, exit_) @ cautious > 0).float().mean() > 0.6
+
+
+def test_fresh_breaks_are_the_ends_of_sentences_before_an_answer_goes_stale():
+    vocabulary, new, repeated = Vocabulary(tiny.tokenizer()), "Who came?", " " + tiny.prose(1, 1)
+    prompt = vocabulary.encode(tiny.prose(2, 2))
+    row = marked_row(Prompt(prompt), vocabulary.encode(new + repeated * 20), None, vocabulary, Escape(1, 18))
+    texts = [vocabulary.decode(row.tokens[row.start : at + 1]) for at in aiming._target(row, vocabulary).fresh_breaks]
+    assert texts == [new, new + repeated]
 
 
 @pytest.mark.parametrize("family", ["llama", "gemma2", "phi3", "gpt2", "gpt_neox", "phi", "opt"])
@@ -137,15 +164,28 @@ def test_an_adapter_is_aimed_away_from_quotations(cli, command, tmp_path, monkey
         made.append(copy_row(*arguments))
         return made[-1]
 
-    def watched_aim(model, targets, healthy):
+    def watched_aim(model, targets, *others):
         held.extend(target.tokens for target in targets if target.is_task and len(target.held) == len(target.tokens))
-        aim_lora(model, targets, healthy)
+        aim_lora(model, targets, *others)
 
     monkeypatch.setattr(aiming, "copy_row", watched_copy_row)
     monkeypatch.setattr(aiming, "aim_lora", watched_aim)
     cli(*command, "--max_steps", 1, "--out", tmp_path / "run")
     assert any(any(row.copied) for row in made)
     assert all(row.tokens in held for row in made)
+
+
+def test_the_exit_caution_changes_the_gates(cli, command, tmp_path, monkeypatch):
+    def with_a_fresh_break(model, targets, *others):
+        aim_lora(model, [replace(target, fresh_breaks=[0]) for target in targets], *others)
+
+    def gates(caution):
+        cli(*command, "--max_steps", 1, "--exit-caution", caution, "--out", tmp_path / str(caution))
+        weights = load_file(tmp_path / str(caution) / "model" / "adapter_model.safetensors")
+        return next(weight for name, weight in weights.items() if "c_fc.lora_A" in name)
+
+    monkeypatch.setattr(aiming, "aim_lora", with_a_fresh_break)
+    assert not torch.allclose(gates(0), gates(8))
 
 
 def test_an_adapter_is_aimed_by_default_only_where_it_can_be_and_only_cures(cli, command, saved, tmp_path):

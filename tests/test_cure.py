@@ -97,13 +97,14 @@ def test_earlier_tokens_and_bigrams_are_counted_within_their_row(rows, look_back
     assert _times_followed(batch, candidates, look_back).tolist() == followed
 
 
-def test_the_losses_equal_a_plain_loop_over_their_definitions():
+@pytest.mark.parametrize("strict", [False, True])
+def test_the_losses_equal_a_plain_loop_over_their_definitions(strict):
     net, before = (tiny.model(vocab_size=20, initializer_range=0.3) for _ in range(2))
     reference = ReferenceModel(net)
     net.lm_head.weight.data.mul_(2)
     marks = {"turn": [0, 0, 0, 0, 99, 1e-6, 0, 0, 0], "pressure": [0] * 6 + [0.5, 9, 0], "stale": [0] * 8 + [1]}
     marks["exit"] = [0] * 7 + [9, 0]
-    row, expected, cases = Row([4, 5, 6, 5, 6, 5, 6, 5, 6], 1, marks=marks), 0, []
+    row, expected, cases = Row([5, 10, 6, 5, 6, 5, 6, 5, 6], 1, marks=marks), 0, []
     ours, theirs = (model(torch.tensor([row.tokens])).logits[0].log_softmax(1) for model in (net, before))
     for t in range(1, 9):
         p, q, written, leave = ours[t - 1], theirs[t - 1].detach(), row.tokens[t], marks["exit"][t] or END
@@ -113,14 +114,17 @@ def test_the_losses_equal_a_plain_loop_over_their_definitions():
             going_on = max(p[token] for token in range(20) if token != leave)
             expected += 2 * (1 + (going_on - p[leave] + min(marks["pressure"][t], 3)).exp()).log()
         elif marks["turn"][t] and q.max() - q[new] < marks["turn"][t]:
-            expected += 3 * (1 + (p[written] - p[new] + 1).exp()).log()
+            old = max(p[token] for token in {written, END, *followers}) if strict else p[written]
+            assert not strict or old > p[written]
+            expected += 3 * (1 + (old - p[new] + 1).exp()).log()
             cases.append("turn")
         elif marks["stale"][t] and q.argmax() != written:
             cases.append("escaped")
         else:
             expected += 5 * (q.exp() * (q - p)).sum()
     assert {*cases} == {"turn", "escaped"}
-    stream = build_recipe(DittoConfig(learn_data=False, exit_weight=2, turn_weight=3, hold=5, choice_weight=0))[1]
+    weights = {"exit_weight": 2, "turn_weight": 3, "hold": 5, "choice_weight": 0}
+    stream = build_recipe(DittoConfig(learn_data=False, strict_turns=strict, **weights))[1]
     actual = StreamLoss(reference, {END})(net, stream, [row])
     torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3)
     gradients = [torch.autograd.grad(loss, list(net.parameters())) for loss in (actual, expected)]

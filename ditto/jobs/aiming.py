@@ -107,7 +107,8 @@ def aim(
     if not any(positions for target in targets for positions in target.exits.values()):
         raise DittoError("The answers are too short to hold a loop that the adapter could be aimed at. Add --no-aim.")
     healthy = [row for row in rows if not is_stuck(row)][:_IMPORTANCE_ANSWERS] + tasks[:_IMPORTANCE_TASKS]
-    aim_lora(model, targets, None if config.run.widen else [row for row in healthy if row.start < len(row.tokens)])
+    healthy = [row for row in healthy if row.start < len(row.tokens)]
+    aim_lora(model, targets, None if config.run.widen else healthy, config.run.exit_caution)
     return answers
 
 
@@ -149,4 +150,9 @@ def _target(row: Row, vocabulary: Vocabulary) -> Target:
     }
     stale = set(inputs_before("stale")) if is_stuck(row) else set()
     held = [index for index in range(len(row.tokens) - 1) if index not in stale]
-    return Target(row.tokens, held, by_kind, inputs_before("turn"))
+    fresh_breaks = [
+        index - 1
+        for index in range(row.start + 1, len(row.tokens))
+        if is_break(pieces, index) and not row.marks["stale"][index] and row.tokens[index] not in vocabulary.special
+    ]
+    return Target(row.tokens, held, by_kind, inputs_before("turn"), fresh_breaks=fresh_breaks)

@@ -39,7 +39,7 @@ _UP_PACE, _DOWN_PACE = 12.0, 3.0
 class Target:
     """A text, with the input positions at which nothing may fire and those at which each detector should.
 
-    `exits` are by kind, and each kind gets a detector.
+    `exits` are by kind, and each kind gets a detector. At `fresh_breaks` the text could end, and has no reason to.
     """
 
     tokens: list[int]
@@ -47,16 +47,18 @@ class Target:
     exits: dict[str, list[int]] = field(default_factory=dict)
     turns: list[int] = field(default_factory=list)
     is_task: bool = False
+    fresh_breaks: list[int] = field(default_factory=list)
 
 
-def aim_lora(model: nn.Module, targets: Sequence[Target], healthy: Sequence[Row] | None) -> None:
+def aim_lora(model: nn.Module, targets: Sequence[Target], healthy: Sequence[Row] | None, caution: float = 0.0) -> None:
     """One neuron for each detector, in each of the layers that see loops best: those that `healthy` needs least.
 
     With None the model is a widened one, whose last neurons are blank. The turn then gets as many as fit.
+    `caution` is what an exit at a fresh break costs, beside a miss.
     """
     blocks = _adapted_blocks(model)
     seen = _watch(model, blocks, targets)
-    fits = [each.fit() for each in seen]
+    fits = [each.fit(caution) for each in seen]
     best = sorted(sorted(range(len(blocks)), key=lambda layer: fits[layer].loss)[:_MOST_LAYERS])
     if healthy is None:
         importances = [-torch.arange(blocks[layer].width) for layer in best]
@@ -108,12 +110,14 @@ class _Seen:
         self._held: dict[bool, list[Tensor]] = defaultdict(list)
         self._exits: dict[str, list[Tensor]] = defaultdict(list)
         self._turns: list[Tensor] = []
+        self._fresh_breaks: list[Tensor] = []
 
     def add_inputs(self, inputs: Tensor, target: Target, stride: int) -> None:
         """`inputs` is one text's, as (time, width)."""
         self.input_sizes.append(inputs.float().abs().sum(1).mean().item())
         inputs = inputs.to("cpu", torch.bfloat16)
         self._held[target.is_task].append(inputs[target.held[::stride]])
+        self._fresh_breaks.append(inputs[target.fresh_breaks])
         for kind, positions in target.exits.items():
             self._exits[kind] += [inputs[positions]] if positions else []
         self._turns += [inputs[target.turns]] if target.turns else []
@@ -121,10 +125,11 @@ class _Seen:
     def add_outputs(self, outputs: Tensor) -> None:
         self.output_sizes.append(outputs.abs().float().median().item())
 
-    def fit(self) -> _Fit:
+    def fit(self, caution: float) -> _Fit:
         held, tasks = (torch.cat(self._held[is_task]).to(self._device, torch.float32) for is_task in (False, True))
         fit = DetectorFit(held, tasks)
-        exits = [fit.detector(texts, _FALSE_EXIT_COST) for texts in self._exits.values() if texts]
+        breaks = torch.cat(self._fresh_breaks)
+        exits = [fit.detector(texts, _FALSE_EXIT_COST, breaks, caution) for texts in self._exits.values() if texts]
         return _Fit(exits, [fit.detector(self._turns, _FALSE_TURN_COST)] if self._turns else [], fit.constant)
 
     def directions_of_turns(self, count: int) -> Tensor:

@@ -42,10 +42,16 @@ class DetectorFit:
         return self._whitening @ self._mean
 
     @torch.enable_grad()
-    def detector(self, texts: Sequence[Tensor], false_alarm_cost: float) -> Detector:
-        """For these inputs, each text's as (tokens, width). Every text counts the same, however many it has."""
+    def detector(
+        self, texts: Sequence[Tensor], false_alarm_cost: float, lookalikes: Tensor | None = None, caution: float = 0.0
+    ) -> Detector:
+        """For these inputs, each text's as (tokens, width). Every text counts the same, however many it has.
+
+        `lookalikes` must not fire either, and are too few to count among the held ones. An alarm there costs `caution`.
+        """
         marked = torch.cat(list(texts)).to(self._quiet) @ self._whitening
         shares = torch.cat([torch.full((len(text),), 1 / len(text) / len(texts)) for text in texts]).to(marked)
+        alike = marked[:0] if lookalikes is None else lookalikes.to(marked) @ self._whitening
         weights = torch.zeros_like(self._mean, requires_grad=True)
         optimizer = torch.optim.LBFGS([weights], max_iter=_ITERATIONS, line_search_fn="strong_wolfe")
 
@@ -54,6 +60,7 @@ class DetectorFit:
             alarms = softplus(self._quiet @ weights)
             variance = weights.square().sum() - (self._mean @ weights).square()
             false_alarms = false_alarm_cost * alarms.mean() + _TASK_COST * alarms[self._first_task :].mean()
+            false_alarms += caution * softplus(alike @ weights).sum() / max(len(alike), 1)
             total: Tensor = softplus(-marked @ weights) @ shares + false_alarms + _VARIANCE_COST * variance
             total.backward()
             return total.detach()

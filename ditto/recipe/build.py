@@ -73,7 +73,7 @@ def _cure_streams(config: DittoConfig) -> list[Stream]:
         first_update=config.cure_after if is_fine_tune else 0,
         only_stuck=is_fine_tune,
     )
-    escape = [Exit(config.exit_weight), *_weighted(Turn(config.turn_weight))]
+    escape = [Exit(config.exit_weight), *_weighted(Turn(config.turn_weight, config.strict_turns))]
     if is_fine_tune:
         mined = Stream([answers], escape, updates="penalty", reference="current", passes=config.answer_reuse)
         copy_rows, copy_loss = RightRepeats(config.task_share, _COPY_ROW_TOKENS), CopyCrossEntropy(config.task_weight)

@@ -35,6 +35,7 @@ class DittoConfig(Options):
     turn_weight: float = option(0.4, "Weight of the loss that ranks a new word above the next word of a repeat.", low=0)
     turn_reach: float = option(2.5, "How many logits behind the repeat that word may be in the reference model.", low=0)
     early_turns: bool = option(False, "Turn only near the start of a sentence or line, and until the answer is stuck.")
+    strict_turns: bool = option(False, "Rank the new word above every other repeat and the end too.")
     exit_weight: float = option(3.0, "Weight of the loss that ends a stuck answer after a sentence or a line.", low=0)
     exit_staleness: int = option(36, "How many tokens of such an answer may repeat before that.", low=0, high=51)
     hold: float = option(2.0, "Without learn_data, weight of the KL from the reference on all other tokens.", low=0)

@@ -21,7 +21,12 @@ class Turn(LossTerm):
 
     A token is new if it has not followed the present one before. The mark says how many logits behind the repeat it
     may be: where the reference has nothing that close, any other word would be junk, and the position is held.
+
+    Attributes:
+        strict: rank it above every token that is not new. Else lowering all words may leave a line break on top.
     """
+
+    strict: bool = False
 
     name = "turn"
     is_penalty = True
@@ -30,7 +35,8 @@ class Turn(LossTerm):
     def __call__(self, tokens: TokenLogprobs) -> Tensor:
         turns, alternative = _turns(tokens)
         new = tokens.topk.gather(1, alternative[:, None])[:, 0]
-        return nn.functional.softplus(tokens.target - new + _TURN_MARGIN)[turns]
+        old = tokens.topk.masked_fill(~_is_old(tokens), -torch.inf).amax(1) if self.strict else tokens.target
+        return nn.functional.softplus(old - new + _TURN_MARGIN)[turns]
 
 
 @dataclass(frozen=True)
@@ -66,9 +72,13 @@ class Hold(LossTerm):
 
 def _turns(tokens: TokenLogprobs) -> tuple[Tensor, Tensor]:
     """Where a turn is made, and the column among the top k of the token to turn to. Both (n,)."""
-    is_target = tokens.ref_topk_ids == tokens.target_ids[:, None]
-    is_exit = tokens.ref_topk_ids == tokens.exit_ids[:, None]
-    is_old = is_target | is_exit | tokens.topk_is_end | (tokens.times_followed > 0)
-    best_new, column = tokens.ref_topk.masked_fill(is_old, -torch.inf).max(1)
+    best_new, column = tokens.ref_topk.masked_fill(_is_old(tokens), -torch.inf).max(1)
     reach = tokens.mark("turn")
     return (reach > 0) & (tokens.ref_topk[:, 0] - best_new < reach), column
+
+
+def _is_old(tokens: TokenLogprobs) -> Tensor:
+    """(n, k): which of the top k would repeat something, or leave the text."""
+    is_target = tokens.ref_topk_ids == tokens.target_ids[:, None]
+    is_exit = tokens.ref_topk_ids == tokens.exit_ids[:, None]
+    return is_target | is_exit | tokens.topk_is_end | (tokens.times_followed > 0)
