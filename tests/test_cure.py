@@ -91,10 +91,9 @@ def test_earlier_tokens_and_bigrams_are_counted_within_their_row(rows, look_back
     candidates = torch.arange(4, 10).expand(int(batch.scored.sum()), -1)
     places = [(tokens, t) for tokens in rows for t in range(1, len(tokens))]
     written = [[tokens[1:t][-(look_back or t) :].count(c) for c in range(4, 10)] for tokens, t in places]
-    bigrams = [(list(pairwise(tokens[:t]))[-(look_back or t) :], tokens[t - 1]) for tokens, t in places]
-    followed = [[earlier.count((last, c)) for c in range(4, 10)] for earlier, last in bigrams]
+    followed = [[list(pairwise(tokens[:t])).count((tokens[t - 1], c)) for c in range(4, 10)] for tokens, t in places]
     assert _times_written(batch, candidates, look_back).tolist() == written
-    assert _times_followed(batch, candidates, look_back).tolist() == followed
+    assert _times_followed(batch, candidates).tolist() == followed
 
 
 @pytest.mark.parametrize("strict", [False, True])

@@ -147,17 +147,13 @@ def test_the_guide_is_the_averse_original_without_the_penalised_token(part, form
         for t in range(row.start, len(row.tokens)):
             kept = [token for token in range(20) if row.previous[t] < 0 or token != row.tokens[row.previous[t]]]
             written = row.tokens[row.start : t][-(look_back or t) :]
-            before_each = row.tokens[t - len(written) - 1 : t - 1]
-            followed = [token for token, last in zip(written, before_each, strict=True) if last == row.tokens[t - 1]]
-            counts = torch.tensor([[written.count(token), followed.count(token)] for token in kept])
-            shift = counts.sqrt() @ torch.tensor([-1.5, -0.7])
+            shift = torch.tensor([-1.5 * math.sqrt(written.count(token)) for token in kept])
             logits = dict(zip(kept, (theirs[t - 1, kept] + shift).tolist(), strict=True))
             lead = max(logit for token, logit in enumerate(theirs[t - 1]) if token != END) - theirs[t - 1, END]
             logits[END] = max(logit for token, logit in logits.items() if token != END) - lead - end_aversion
             expected += formula(torch.tensor(list(logits.values())), ours[t - 1, kept])
     weights = {"penalty_weight": 0, "contrast": 0, "relapse": 0, "anchor": 0, part: 1}
-    guide = {"aversion": 1.5, "bigram_aversion": 0.7, "aversion_tokens": look_back, "end_aversion": end_aversion}
-    config = DittoConfig.preset("v0.1", **weights, **guide)
+    config = DittoConfig.preset("v0.1", **weights, aversion=1.5, aversion_tokens=look_back, end_aversion=end_aversion)
     assert_same_loss(net, loss_of(config, PENALTY_ROWS, net, PENALISED, original), expected)
 
 

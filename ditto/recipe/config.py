@@ -79,7 +79,6 @@ class DittoConfig(Options):
     aversion: float = option(
         4.5, "On pseudo and mined rows, the reference's logit of a token written c times loses this times √c.", low=0
     )
-    bigram_aversion: float = option(0.0, "The same for a token that has followed the present one c times.", low=0)
     aversion_tokens: int | None = option(None, "Count c in only so many of the latest tokens. null: in all.", low=1)
     end_aversion: float = option(0.0, "What its logit of the end token loses there, so that texts run longer.", low=0)
     regret: float = option(0.0, "Weight of the loss on a first choice that this averse reference ranks low.", low=0)

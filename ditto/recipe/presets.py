@@ -38,7 +38,6 @@ _SHAPE_OF_PARTS: dict[str, Any] = {
     "copy_length": 128,
     "copy_tasks": 0.0,
     "aversion": 4.5,
-    "bigram_aversion": 0.0,
     "aversion_tokens": None,
     "end_aversion": 0.0,
     "ul_alpha": 1.0,

@@ -84,7 +84,7 @@ class Stream:
         reference: the reference model is the model as training found it, or the model as it is now.
         passes: how often each batch of rows comes. Above 0, what the frozen weights make of it is computed only once.
         accompanies: run only in updates in which the stream before this one has rows.
-        look_back: the facts `times_written` and `times_followed` count only so many of a row's latest tokens.
+        look_back: the fact `times_written` counts only so many of a row's latest tokens.
     """
 
     sources: Sequence[RowSource]

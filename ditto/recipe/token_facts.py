@@ -67,7 +67,7 @@ def token_facts(
     ends: Collection[int],
     look_back: int | None = None,
 ) -> TokenFacts:
-    """What is not in `reads` is not computed, and has no columns. `look_back` limits both counts."""
+    """What is not in `reads` is not computed, and has no columns. `look_back` limits "times_written"."""
     batch, previous = marked.batch, marked.previous
     target_ids = batch.targets[batch.scored]
     is_repeat = previous != NO_COPY
@@ -79,7 +79,6 @@ def token_facts(
     if reference and "topk" in reads:
         ref_topk_ids, ref_topk, included = _reference_topk(reference, batch, _included(marked, reads, repeat_ids, ends))
     earlier_ids, is_earlier = _earlier_targets(batch) if "earlier" in reads else (nothing, nothing.bool())
-    no_counts = nothing.float()
     return TokenFacts(
         target_ids=target_ids,
         repeat_ids=repeat_ids,
@@ -91,8 +90,8 @@ def token_facts(
         ref_topk_ids=ref_topk_ids,
         ref_topk=ref_topk,
         topk_is_end=torch.isin(ref_topk_ids, target_ids.new_tensor(sorted(ends))),
-        times_written=_times_written(batch, ref_topk_ids, look_back) if "times_written" in reads else no_counts,
-        times_followed=_times_followed(batch, ref_topk_ids, look_back) if "times_followed" in reads else no_counts,
+        times_written=_times_written(batch, ref_topk_ids, look_back) if "times_written" in reads else nothing.float(),
+        times_followed=_times_followed(batch, ref_topk_ids) if "times_followed" in reads else nothing.float(),
         earlier_ids=earlier_ids,
         is_earlier=is_earlier,
     )
@@ -134,15 +133,14 @@ def _times_written(batch: Batch, candidates: Tensor, look_back: int | None) -> T
     return _count_earlier(batch, batch.targets[batch.scored], candidates, look_back)
 
 
-def _times_followed(batch: Batch, candidates: Tensor, look_back: int | None) -> Tensor:
+def _times_followed(batch: Batch, candidates: Tensor) -> Tensor:
     """How often the bigram that each of `candidates`, (n, k), would complete stands among those tokens."""
     before = batch.inputs.get("decoder_input_ids", batch.inputs["input_ids"])[batch.scored]
     bigram_start = before * _MORE_THAN_ANY_VOCABULARY
-    bigrams = bigram_start + batch.targets[batch.scored]
-    return _count_earlier(batch, bigrams, bigram_start[:, None] + candidates, look_back)
+    return _count_earlier(batch, bigram_start + batch.targets[batch.scored], bigram_start[:, None] + candidates)
 
 
-def _count_earlier(batch: Batch, written: Tensor, sought: Tensor, look_back: int | None) -> Tensor:
+def _count_earlier(batch: Batch, written: Tensor, sought: Tensor, look_back: int | None = None) -> Tensor:
     """How often each of `sought`, (n, k), is among its row's earlier values of `written`, (n,). Linear in memory."""
     sizes, count = batch.scored.sum(1), len(written)
     index = torch.arange(count, device=written.device)
