@@ -26,8 +26,8 @@ class RunOptions(Options):
     aim: bool | None = option(
         None, "Let the new adapter act only in loops, through neurons that detect them. null: wherever it only cures."
     )
-    exit_caution: float = option(0.0, "In aiming, the cost of an exit after a sentence or line that is new.", low=0)
     widen: bool = option(False, "Add new neurons for that and erase none. The merged model is a little wider.")
+    exit_caution: float = option(0.0, "In aiming, the cost of an exit after a sentence or line that is new.", low=0)
     merge: bool = option(False, "Merge the adapter into the saved model, and keep it in adapter/ too.")
     freeze_embeddings: bool = option(True, "Leave the embeddings and the output head as they are.")
     dropout: bool = option(False, "Keep the model's dropout, whose noise the anchor would have to fight.")
