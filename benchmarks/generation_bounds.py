@@ -15,8 +15,8 @@ from benchmarks.harness import print_table
 from ditto.data.vocabulary import Vocabulary
 from ditto.generation.decoding import Decoding
 from ditto.generation.local import LocalGenerator
-from ditto.generation.packed_cache import PackedCache, Segment
-from ditto.generation.packed_model import packed
+from ditto.models.packed_cache import PackedCache, Segment
+from ditto.models.packed_model import packed
 from ditto.models.structure import end_ids
 
 

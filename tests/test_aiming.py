@@ -11,6 +11,7 @@ from ditto import DittoConfig, DittoError
 from ditto.data.examples import Prompt, Row
 from ditto.data.vocabulary import Vocabulary
 from ditto.jobs import aiming, fitting
+from ditto.models import shared_prefixes
 from ditto.models.adapters import add_lora
 from ditto.models.aiming import Target, aim_lora
 from ditto.models.detectors import DetectorFit
@@ -130,6 +131,36 @@ def test_the_lowest_layers_get_no_turn_which_could_blind_the_exits_above():
     aim_lora(net, targets, None)
     neurons = [int(block.gate.lora_B.default.weight.any(1).sum()) for block in feed_forwards(net)]
     assert neurons == [1] * 3 + [6] * 5
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+def test_reading_each_common_beginning_once_gives_the_same_aim(family, monkeypatch):
+    torch.manual_seed(0)
+    stems = [[20, 21, 22, *stem] for stem in torch.randint(10, 16, (6, 12)).tolist()]
+    texts = [[*stem[:cut], 16, 17, 300] for cut in (15, 4, 9, 9) for stem in stems]
+    targets = [
+        Target(text, list(range(len(text) - 1)), {"loop": [len(text) - 1]}, is_task=at % 2 > 0)
+        for at, text in enumerate(texts)
+    ]
+
+    def aimed():
+        net, lengths = add_lora(tiny.model(family), 6, only_feed_forward=True).eval(), []
+
+        def count(_, arguments):
+            lengths.append(arguments[0].shape[1])
+
+        count.reads_packed_rows = True
+        net.get_input_embeddings().register_forward_pre_hook(count)
+        aim_lora(net, targets, None)
+        return net.state_dict(), sum(lengths[-len(texts) :])
+
+    weights, tokens_read = aimed()
+    monkeypatch.setattr(shared_prefixes, "can_pack", lambda *_: False)
+    expected, all_tokens = aimed()
+    torch.testing.assert_close(weights, expected, atol=0.02, rtol=0.02)
+    beginnings = {tuple(text[: at + 1]) for text in texts for at in range(len(text))}
+    duplicates = len(texts) - len(set(map(tuple, texts)))
+    assert (tokens_read, all_tokens) == (len(beginnings) + duplicates, sum(map(len, texts)))
 
 
 def test_running_the_reference_leaves_the_aim_frozen():

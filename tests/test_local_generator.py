@@ -8,10 +8,11 @@ import transformers
 from ditto.data.examples import Prompt
 from ditto.data.vocabulary import Vocabulary
 from ditto.errors import DittoError
-from ditto.generation import continuous, local, packed_cache
+from ditto.generation import continuous, local
 from ditto.generation.decoding import Decoding
 from ditto.generation.local import LocalGenerator
-from ditto.generation.packed_model import PACKABLE_FAMILIES, can_pack
+from ditto.models import packed_cache
+from ditto.models.packed_model import PACKABLE_FAMILIES, can_pack
 from ditto.text.certainty import loop_is_certain
 from tests import tiny
 

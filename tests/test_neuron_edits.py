@@ -12,7 +12,7 @@ from ditto.data.examples import Prompt
 from ditto.data.vocabulary import Vocabulary
 from ditto.generation.decoding import Decoding
 from ditto.generation.local import LocalGenerator
-from ditto.generation.packed_model import can_pack
+from ditto.models.packed_model import can_pack
 from ditto.neurons.edits import scale_in_weights
 from ditto.neurons.effects import mean_effects
 from ditto.neurons.interventions import changing_while_writing

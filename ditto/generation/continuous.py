@@ -9,8 +9,8 @@ from torch import nn
 
 from ditto.generation.answers import Answer, Writer
 from ditto.generation.drafts import draft
-from ditto.generation.packed_cache import PackedCache, Segment
-from ditto.generation.packed_model import PackedForward, packed
+from ditto.models.packed_cache import PackedCache, Segment, shared_length
+from ditto.models.packed_model import PackedForward, packed
 from ditto.models.structure import base_of
 
 # Tokens of prompts and drafts in one pass, beyond each row's one. It bounds the memory for activations and logits.
@@ -101,7 +101,7 @@ class _Batch:
     def _admit(self, answer: Answer, slot: int) -> _Row:
         # The last token is always read anew, for its logits.
         shared = {
-            row.slot: _shared_length(row.answer.tokens[: row.cached], answer.tokens[:-1])
+            row.slot: shared_length(row.answer.tokens[: row.cached], answer.tokens[:-1])
             for row in self._by_slot.values()
         }
         source = max(shared, key=shared.__getitem__, default=slot)
@@ -117,8 +117,3 @@ class _Batch:
             if row.answer.finish or token != drafted:
                 break
             row.cached += 1
-
-
-def _shared_length(first: list[int], second: list[int]) -> int:
-    differences = (at for at, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
-    return next(differences, min(len(first), len(second)))

@@ -16,7 +16,7 @@ from ditto.generation.continuous import write_continuously
 from ditto.generation.decoding import Decoding
 from ditto.generation.interface import Completion
 from ditto.generation.loop import beam_search, generate
-from ditto.generation.packed_model import can_pack
+from ditto.models.packed_model import can_pack
 from ditto.seeding import rng_for
 
 logger = logging.getLogger(__name__)

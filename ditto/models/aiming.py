@@ -17,9 +17,8 @@ from tqdm.auto import tqdm
 from ditto.data.examples import Row
 from ditto.models.detectors import Detector, DetectorFit
 from ditto.models.feed_forward import FeedForward, feed_forwards
-from ditto.models.head import find_head
 from ditto.models.importance import neuron_importance
-from ditto.models.logprobs import batch_of_rows, read_logprobs
+from ditto.models.shared_prefixes import reading
 from ditto.models.widening import FEWEST_ADDED
 
 # Of the kept inputs of all layers together, in bfloat16.
@@ -144,22 +143,27 @@ def _watch(model: nn.Module, blocks: Sequence[FeedForward], targets: Sequence[Ta
     stride = values // _MOST_KEPT_VALUES + 1
     seen = [_Seen(block.gate.weight.device) for block in blocks]
     seen_by = {layer: each for block, each in zip(blocks, seen, strict=True) for layer in (block.gate, block.down)}
+    latest: dict[nn.Module, Tensor] = {}
+
+    def of_whole_text(layer: nn.Module, new: Tensor) -> Tensor:
+        """(time, width). What the model did not read again is as it was for the text before."""
+        new = new.flatten(0, -2)
+        latest[layer] = torch.cat([latest.get(layer, new)[: len(target.tokens) - len(new)], new])
+        return latest[layer]
 
     def before_gate(layer: nn.Module, arguments: Any) -> None:
-        seen_by[layer].add_inputs(arguments[0].flatten(0, -2), target, stride)
+        seen_by[layer].add_inputs(of_whole_text(layer, arguments[0]), target, stride)
 
     def after_down(layer: nn.Module, arguments: Any, output: Tensor) -> None:
-        seen_by[layer].add_outputs(output)
+        seen_by[layer].add_outputs(of_whole_text(layer, output))
 
-    for target in tqdm(targets, desc="Aiming the adapter", leave=False):
-        # The extra token is only predicted, and with no scored position the head does no work.
-        batch = batch_of_rows(model, [Row([*target.tokens, 0], len(target.tokens) + 1)])
-        find_head(model, batch.inputs)  # its one check runs the model, which must not be recorded
-        with ExitStack() as hooks:
-            for block in blocks:
-                hooks.enter_context(block.gate.register_forward_pre_hook(before_gate))
-                hooks.enter_context(block.down.register_forward_hook(after_down))
-            read_logprobs(model, batch, lambda logits, _: logits[:, 0], normalise=False)
+    with reading(model, max(len(target.tokens) for target in targets)) as read, ExitStack() as hooks:
+        for block in blocks:
+            hooks.enter_context(block.gate.register_forward_pre_hook(before_gate))
+            hooks.enter_context(block.down.register_forward_hook(after_down))
+        # Sorted, a made-up loop stands beside the answer that it begins as.
+        for target in tqdm(sorted(targets, key=lambda each: each.tokens), desc="Aiming the adapter", leave=False):
+            read(target.tokens)
     return seen
 
 

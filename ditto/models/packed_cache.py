@@ -86,6 +86,12 @@ class PackedCache:
         return self._states
 
 
+def shared_length(first: list[int], second: list[int]) -> int:
+    """How many first tokens two rows have in common, and so how many keys and values."""
+    differences = (at for at, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
+    return next(differences, min(len(first), len(second)))
+
+
 def _causal_mask(positions: range, group: int, dtype: torch.dtype) -> Tensor | None:
     """What to add to the scores [tokens × group, length]. A single token may see everything."""
     if len(positions) == 1:

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from transformers import AttentionInterface
 
 from ditto import ranks
-from ditto.generation.lean_lora import lean_lora
-from ditto.generation.packed_cache import PackedCache
 from ditto.models.head import logits_in, quick_head
+from ditto.models.lean_lora import lean_lora
 from ditto.models.onednn import onednn_layers
+from ditto.models.packed_cache import PackedCache
 from ditto.models.structure import base_of, evaluating, unwrap
 
 # In these, tokens meet only in plain causal attention, and know their place only from `position_ids`.
