@@ -3,6 +3,7 @@
 import math
 from contextlib import nullcontext
 from dataclasses import replace
+from random import Random
 
 import pytest
 import torch
@@ -20,7 +21,7 @@ from ditto.evaluation.trial import Trial
 from ditto.evaluation.verdict import verdict
 from ditto.generation.decoding import Decoding
 from ditto.generation.interface import Completion
-from ditto.metrics.intervals import chance_of_so_large_a_rise
+from ditto.metrics.intervals import chance_of_so_large_a_rise, flatten
 from ditto.tasks.catalog import make_tasks
 from tests import tiny
 
@@ -35,7 +36,26 @@ def test_perplexity_and_surprise_part_repeated_tokens_from_new_ones():
     result = perplexity(net, [Example.plain(tokens)])
     for name, chosen in (("perplexity", range(6)), ("perplexity_repeated", [3, 4]), ("perplexity_new", [0, 1, 2, 5])):
         assert result[name].value == pytest.approx(math.exp(losses[chosen].mean()), rel=1e-4)
-    assert surprise(net, [Row(tokens, 3)]).value == pytest.approx(losses[[2, 5]].mean().item(), rel=1e-4)
+    judged = surprise(net, [Row(tokens, 3), Row([*tokens[:3], 5, 6, 7], 4)])
+    assert judged["surprise"].value == pytest.approx(losses[[2, 5]].mean().item(), rel=1e-4)
+    assert judged["surprise_rise"] is None
+
+
+def test_junk_late_in_a_text_is_a_harm_even_if_the_original_never_wrote_so_far():
+    judge, rng = tiny.model("phi", max_position_embeddings=512), Random(0)
+    likely, unlikely = range(10, 150), range(150, 290)
+    judge.lm_head.bias.data[likely] = 3
+
+    def judged(late_words, texts=4):
+        rows = [Row([*rng.choices(likely, k=257), *rng.choices(late_words, k=150), *[9] * 40], 1) for _ in range(texts)]
+        return flatten(surprise(judge, rows))
+
+    sound, decaying = judged(likely), judged(unlikely)
+    assert decaying["surprise"] == pytest.approx(sound["surprise"], abs=0.1)
+    assert (sound["surprise_rise"], decaying["surprise_rise"]) == pytest.approx((0, 3), abs=0.2)
+    assert "surprise_rise" not in judged(unlikely, texts=1)
+    before = {**BEFORE, "surprise": sound["surprise"]}
+    assert [verdict(before, CURED | after)["harms"] for after in (sound, decaying)] == [[], ["surprise_rise"]]
 
 
 def test_copying_is_measured_under_the_decoding_fix():

@@ -16,7 +16,7 @@ class Measure:
         worse: the direction in which it gets worse.
         tolerance: None for a figure that is shown but never called harm.
         relative: the tolerance is a share of the figure before training.
-        perfect: for a figure that compares two models, what the model before training has.
+        perfect: what stands in for the figure before training, where that model has none.
         excused: given the results before and after, whether a worse figure is no harm after all.
     """
 

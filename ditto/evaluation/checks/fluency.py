@@ -1,6 +1,7 @@
 """How surprised a judge is by the generated text. Junk has no repeats, and only this check sees it."""
 
 from collections.abc import Sequence
+from statistics import fmean
 
 from torch import nn
 
@@ -16,26 +17,37 @@ from ditto.models.logprobs import score_rows
 from ditto.models.structure import position_limit
 from ditto.storage import Json
 
-_JUDGED_TOKENS = 256
+_EARLY_TOKENS = 256
+# With fewer, one odd paragraph would decide the rise.
+_FEWEST_LATE_TOKENS = 512
 
 
-def surprise(judge: nn.Module, rows: Sequence[Row]) -> Estimate | None:
-    """The judge's loss, in nats, on the generated tokens that do not complete an earlier bigram.
+def surprise(judge: nn.Module, rows: Sequence[Row]) -> dict[str, Estimate | None]:
+    """The judge's loss, in nats, early in the generated texts, and how far it rises in the rest of the same texts.
 
-    Repeats are left out because any model finds a loop unsurprising.
+    Tokens that complete an earlier bigram are left out, because any model finds a loop unsurprising.
     """
-    scores = score_rows(judge, rows, "Fluency")
-    return pooled_mean(
-        [
-            [-logprob for logprob, repeats in zip(score.logprobs, row.repeats_a_bigram(), strict=True) if not repeats]
-            for row, score in zip(rows, scores, strict=True)
-        ]
-    )
+    rows = [_without_final_repeats(row) for row in rows if not all(row.repeats_a_bigram())]
+    earlies, rises = [], []
+    for row, score in zip(rows, score_rows(judge, rows, "Fluency"), strict=True):
+        losses = {at: -score.logprobs[at] for at, repeats in enumerate(row.repeats_a_bigram()) if not repeats}
+        if early := [loss for at, loss in losses.items() if at < _EARLY_TOKENS]:
+            level = fmean(early)
+            earlies.append(early)
+            rises.append([loss - level for at, loss in losses.items() if at >= _EARLY_TOKENS])
+    is_long = sum(map(len, rises)) >= _FEWEST_LATE_TOKENS
+    return {"surprise": pooled_mean(earlies), "surprise_rise": pooled_mean(rises) if is_long else None}
 
 
-def _judged_by_the_reference(trial: LocalTrial) -> Estimate | None:
+def _without_final_repeats(row: Row) -> Row:
+    """They are not scored, and are most of a looping text."""
+    unscored = row.repeats_a_bigram()[::-1].index(False)
+    return Row(row.tokens[: len(row.tokens) - unscored], row.start, row.source)
+
+
+def _judged_by_the_reference(trial: LocalTrial) -> dict[str, Estimate | None]:
     rows = [
-        Row(prompt.tokens + completion.tokens[:_JUDGED_TOKENS], len(prompt.tokens), prompt.source)
+        Row(prompt.tokens + completion.tokens, len(prompt.tokens), prompt.source)
         for prompt, completion in zip(trial.prompts, trial.completions, strict=True)
         if completion.tokens
     ]
@@ -43,7 +55,7 @@ def _judged_by_the_reference(trial: LocalTrial) -> Estimate | None:
         return surprise(judge, rows)
 
 
-def _judged_by_another_model(trial: LocalTrial, name: str) -> Estimate | None:
+def _judged_by_another_model(trial: LocalTrial, name: str) -> dict[str, Estimate | None]:
     """The judge has a tokenizer of its own. Prompt and text get half of its positions each."""
     checkpoint = Checkpoint(name, trial.load_options)
     judge, theirs = checkpoint.load(), Vocabulary(checkpoint.tokenizer)
@@ -52,19 +64,20 @@ def _judged_by_another_model(trial: LocalTrial, name: str) -> Estimate | None:
     for prompt, text in zip(trial.prompts, trial.texts, strict=True):
         context = theirs.opening + theirs.encode(trial.vocabulary.decode(prompt.source or prompt.tokens))
         context = (context or start_prompt(judge, theirs))[-half:]
-        if tokens := theirs.encode(text)[: min(half, _JUDGED_TOKENS)]:
+        if tokens := theirs.encode(text)[:half]:
             rows.append(Row(tokens, 0, context) if checkpoint.seq2seq else Row(context + tokens, len(context)))
     return surprise(judge, rows)
 
 
 def _run(trial: LocalTrial) -> Json:
     judge = trial.config.judge
-    return flatten({"surprise": _judged_by_another_model(trial, judge) if judge else _judged_by_the_reference(trial)})
+    return flatten(_judged_by_another_model(trial, judge) if judge else _judged_by_the_reference(trial))
 
 
 CHECK = Check(
     {
         "surprise": Measure("Surprise (nats)", "quality", "higher", 0.6, digits=2),
+        "surprise_rise": Measure("Rise in surprise, late in a text", "quality", "higher", 0.6, digits=2, perfect=0.0),
     },
     _run,
     LocalTrial,
