@@ -143,3 +143,16 @@ def test_the_model_is_whole_after_an_error():
     with pytest.raises(ZeroDivisionError):
         token_loss(net, batch, batch.targets[batch.scored][:, None], lambda *_: 1 / 0)
     assert torch.equal(net(**batch.inputs).logits, expected)
+
+
+@pytest.mark.parametrize(("longest", "batch_sizes"), [(40, [3]), (300, [1, 1, 1])])
+def test_rows_are_scored_in_their_order_and_long_ones_without_padding(longest, batch_sizes):
+    net, sizes = tiny.model(max_position_embeddings=512).eval(), []
+    rows = [Row(torch.randint(5, 99, (length,)).tolist(), 2) for length in (longest, 4, 9)]
+    expected = [net(torch.tensor([row.tokens])).logits[0].log_softmax(1) for row in rows]
+    score_rows(net, rows[1:])  # the head is checked once, by a pass of its own
+    net.get_input_embeddings().register_forward_pre_hook(lambda _, arguments: sizes.append(len(arguments[0])))
+    for row, logprobs, scores in zip(rows, expected, score_rows(net, rows), strict=True):
+        of_targets = [logprobs[at - 1, row.tokens[at]].item() for at in range(2, len(row.tokens))]
+        assert scores.logprobs == pytest.approx(of_targets, abs=1e-4)
+    assert sizes == batch_sizes

@@ -15,6 +15,8 @@ from ditto.models.head import call_with_head, find_head, logits_in
 from ditto.models.structure import base_of, decoder_start, device_of, evaluating, is_seq2seq, pad_id
 
 _BATCH_ROWS = 8
+# One row this long keeps a CPU busy, and alone it needs neither padding nor a mask.
+_LONG_ROW = 256
 
 
 @dataclass(frozen=True)
@@ -134,8 +136,10 @@ def score_rows(model: nn.Module, rows: Sequence[Row], description: str | None = 
         ]
 
     # Rows of like length share a batch, which saves padding.
-    order = sorted(range(len(rows)), key=lambda index: len(rows[index].tokens) + len(rows[index].source or ()))
-    scores = dict(zip(order, ranks.map_batches(score, order, _BATCH_ROWS, description), strict=True))
+    lengths = [len(row.tokens) + len(row.source or ()) for row in rows]
+    order = sorted(range(len(rows)), key=lengths.__getitem__)
+    size = 1 if device_of(model).type == "cpu" and max(lengths, default=0) > _LONG_ROW else _BATCH_ROWS
+    scores = dict(zip(order, ranks.map_batches(score, order, size, description), strict=True))
     return [scores[index] for index in range(len(rows))]
 
 
