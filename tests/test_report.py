@@ -81,7 +81,7 @@ def test_an_offline_wandb_run_holds_the_report_and_feeds_the_dashboard(saved, tm
     assert {
         key
         for key in plotted - logged.keys()
-        if not re.search("rouge|mauve|never_ends|repeated|per_word|tasks_kept|anchor|choice_loss|turn", key)
+        if not re.search("rouge|mauve|never_ends|repeated|per_word|rise|tasks_kept|anchor|choice_loss|turn", key)
     } == set()
 
 
