@@ -1,4 +1,4 @@
-# The default recipe, cut down to one round of answers and just over a quarter of an hour on two slow cores.
+# The default recipe, cut down to one round of answers and about a quarter of an hour on two slow cores.
 version: 1
 ditto:
   learn_data: false
