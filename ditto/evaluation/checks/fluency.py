@@ -77,7 +77,7 @@ def _run(trial: LocalTrial) -> Json:
 CHECK = Check(
     {
         "surprise": Measure("Surprise (nats)", "quality", "higher", 0.6, digits=2),
-        "surprise_rise": Measure("Rise in surprise, late in a text", "quality", "higher", 0.6, digits=2, perfect=0.0),
+        "surprise_rise": Measure("Rise in surprise, late in a text", "quality", "higher", 0.3, digits=2, perfect=0.0),
     },
     _run,
     LocalTrial,
