@@ -6,15 +6,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import binom
 
 from ditto import DittoConfig, DittoError, ditto_loss
 from ditto.data.collator import Collator
-from ditto.data.examples import Example, Row
+from ditto.data.examples import Row
 from ditto.models.logprobs import batch_of_labels
 from ditto.models.reference import ReferenceModel
 from ditto.recipe.build import build_recipe
-from ditto.recipe.stream import Memory
 from ditto.recipe.stream_loss import StreamLoss
 from tests import tiny
 
@@ -136,30 +134,27 @@ def regret_against(guide, logits):
     )
 
 
-@pytest.mark.parametrize(("look_back", "end_aversion", "within"), [(None, 0, 0), (2, 6.5, 0), (None, 0, 3)])
+@pytest.mark.parametrize(("look_back", "end_aversion"), [(None, 0), (2, 6.5)])
 @pytest.mark.parametrize(("part", "formula"), [("anchor", divergence_from), ("regret", regret_against)])
-def test_the_guide_is_the_averse_original_without_the_penalised_token(part, formula, look_back, end_aversion, within):
+def test_the_guide_is_the_averse_original_without_the_penalised_token(part, formula, look_back, end_aversion):
     net, before = tiny.model(vocab_size=20), tiny.model(vocab_size=20)
     original = ReferenceModel(net)
     with torch.no_grad():
         net.lm_head.weight.mul_(20)
-    expected, data = 0, [5, 5, 19, 6, 5, 0, 7, 5]
-    lacking = [binom.pmf(0, within, data.count(token) / len(data)) for token in range(20)]
+    expected = 0
     for row in PENALISED:
         ours, theirs = logits_of(net, row.tokens), logits_of(before, row.tokens).detach()
         for t in range(row.start, len(row.tokens)):
             kept = [token for token in range(20) if row.previous[t] < 0 or token != row.tokens[row.previous[t]]]
             written = row.tokens[row.start : t][-(look_back or t) :]
-            shift = torch.tensor([-1.5 * float(lacking[token]) * math.sqrt(written.count(token)) for token in kept])
+            shift = torch.tensor([-1.5 * math.sqrt(written.count(token)) for token in kept])
             logits = dict(zip(kept, (theirs[t - 1, kept] + shift).tolist(), strict=True))
             lead = max(logit for token, logit in enumerate(theirs[t - 1]) if token != END) - theirs[t - 1, END]
             logits[END] = max(logit for token, logit in logits.items() if token != END) - lead - end_aversion
             expected += formula(torch.tensor(list(logits.values())), ours[t - 1, kept])
     weights = {"penalty_weight": 0, "contrast": 0, "relapse": 0, "anchor": 0, part: 1}
-    guide = {"aversion": 1.5, "aversion_tokens": look_back, "end_aversion": end_aversion, "common_within": within}
-    stream = build_recipe(DittoConfig.preset("v0.1", **weights, **guide))[PENALTY_ROWS]
-    memory = Memory([Example.plain(data[:3]), Example.plain(data[3:])])
-    assert_same_loss(net, StreamLoss(original, {END}, memory=memory)(net, stream, PENALISED), expected)
+    config = DittoConfig.preset("v0.1", **weights, aversion=1.5, aversion_tokens=look_back, end_aversion=end_aversion)
+    assert_same_loss(net, loss_of(config, PENALTY_ROWS, net, PENALISED, original), expected)
 
 
 def test_data_that_is_not_learnt_is_held_by_the_kl_from_the_original():

@@ -108,7 +108,7 @@ def _penalty_stream(config: DittoConfig) -> Stream:
         )
     weight = config.penalty_weight
     penalty = SequenceUnlikelihood(weight) if is_ul_seq else Ditto(weight, config.decay, config.variant)
-    guide = (config.aversion, config.end_aversion, config.common_within)
+    guide = (config.aversion, config.end_aversion)
     guided = (AverseKL(config.anchor, *guide), Regret(config.regret, *guide))
     terms = [penalty, *_weighted(Contrast(config.contrast), Relapse(config.relapse), *guided)]
     return Stream(sources, terms, config.normalize, updates="penalty", look_back=config.aversion_tokens)

@@ -80,9 +80,6 @@ class DittoConfig(Options):
         4.5, "On pseudo and mined rows, the reference's logit of a token written c times loses this times √c.", low=0
     )
     aversion_tokens: int | None = option(None, "Count c in only so many of the latest tokens. null: in all.", low=1)
-    common_within: int = option(
-        0, "Spare common words: scale a token's aversion by the chance that so many tokens of data lack it.", low=0
-    )
     end_aversion: float = option(0.0, "What its logit of the end token loses there, so that texts run longer.", low=0)
     regret: float = option(0.0, "Weight of the loss on a first choice that this averse reference ranks low.", low=0)
 

@@ -39,7 +39,6 @@ _SHAPE_OF_PARTS: dict[str, Any] = {
     "copy_tasks": 0.0,
     "aversion": 4.5,
     "aversion_tokens": None,
-    "common_within": 0,
     "end_aversion": 0.0,
     "ul_alpha": 1.0,
     "scalegrad_gamma": 0.2,

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor
 
-Read = Literal["repeat", "topk", "times_written", "times_followed", "share_of_data", "exit", "earlier"]
+Read = Literal["repeat", "topk", "times_written", "times_followed", "exit", "earlier"]
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,6 @@ class TokenFacts:
         topk_is_end: (n, k) which of them end the text.
         times_written: (n, k) how often each stands earlier among the row's scored tokens.
         times_followed: (n, k) how often each came there after the token that it would come after now.
-        share_of_data: (n, k) what share each has of the latest examples' tokens.
         earlier_ids: (n, m) the distinct earlier targets of the example, padded.
         is_earlier: (n, m) which of those are no padding.
     """
@@ -46,7 +45,6 @@ class TokenFacts:
     topk_is_end: Tensor
     times_written: Tensor
     times_followed: Tensor
-    share_of_data: Tensor
     earlier_ids: Tensor
     is_earlier: Tensor
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ditto.data.collator import pad
-from ditto.data.examples import IGNORE, NO_COPY, Example, Row
+from ditto.data.examples import IGNORE, NO_COPY, Row
 from ditto.models.logprobs import Batch, batch_of_rows, first_predicted, read_logprobs
 from ditto.models.reference import Reference
 from ditto.recipe.term import Read, TokenFacts
@@ -66,7 +66,6 @@ def token_facts(
     reference: Reference | None,
     ends: Collection[int],
     look_back: int | None = None,
-    examples: Sequence[Example] = (),
 ) -> TokenFacts:
     """What is not in `reads` is not computed, and has no columns. `look_back` limits "times_written"."""
     batch, previous = marked.batch, marked.previous
@@ -93,7 +92,6 @@ def token_facts(
         topk_is_end=torch.isin(ref_topk_ids, target_ids.new_tensor(sorted(ends))),
         times_written=_times_written(batch, ref_topk_ids, look_back) if "times_written" in reads else nothing.float(),
         times_followed=_times_followed(batch, ref_topk_ids) if "times_followed" in reads else nothing.float(),
-        share_of_data=_share_of_data(examples, ref_topk_ids) if "share_of_data" in reads else nothing.float(),
         earlier_ids=earlier_ids,
         is_earlier=is_earlier,
     )
@@ -152,13 +150,6 @@ def _count_earlier(batch: Batch, written: Tensor, sought: Tensor, look_back: int
     before_position = torch.searchsorted(occurrences, sought * count + index[:, None])
     before_first = torch.searchsorted(occurrences, sought * count + first[:, None])
     return (before_position - before_first).float()
-
-
-def _share_of_data(examples: Sequence[Example], candidates: Tensor) -> Tensor:
-    """The share that each of `candidates`, (n, k), has of the examples' tokens."""
-    tokens = candidates.new_tensor(sorted(token for example in examples for token in example.tokens))
-    counts = torch.searchsorted(tokens, candidates, right=True) - torch.searchsorted(tokens, candidates)
-    return counts / max(len(tokens), 1)
 
 
 def _earlier_targets(batch: Batch) -> tuple[Tensor, Tensor]:
