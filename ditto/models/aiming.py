@@ -157,7 +157,7 @@ def _watch(model: nn.Module, blocks: Sequence[FeedForward], targets: Sequence[Ta
     def after_down(layer: nn.Module, arguments: Any, output: Tensor) -> None:
         seen_by[layer].add_outputs(of_whole_text(layer, output))
 
-    with reading(model, max(len(target.tokens) for target in targets)) as read, ExitStack() as hooks:
+    with reading(model, [target.tokens for target in targets]) as read, ExitStack() as hooks:
         for block in blocks:
             hooks.enter_context(block.gate.register_forward_pre_hook(before_gate))
             hooks.enter_context(block.down.register_forward_hook(after_down))

@@ -1,6 +1,6 @@
 """Running a model over many texts for the sake of its activations, with no work spent twice on a common beginning."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -15,13 +15,13 @@ from ditto.models.structure import base_of
 
 
 @contextmanager
-def reading(model: nn.Module, longest: int) -> Iterator[Callable[[list[int]], None]]:
-    """A function that runs the model on one text of at most `longest` tokens. Add hooks inside the block.
+def reading(model: nn.Module, texts: Sequence[list[int]]) -> Iterator[Callable[[list[int]], None]]:
+    """A function that runs the model on one of these texts. Add hooks inside the block.
 
     Where the model allows it, they see only the tokens after those that the text shares with the one before.
     """
-    if not can_pack(model, longest):
-        find_head(model, _unscored(model, [0]).inputs)  # its one check runs the model, which no hook must see
+    if not can_pack(model, max(map(len, texts))):
+        find_head(model, _unscored(model, texts[0]).inputs)  # its one check runs the model, which no hook must see
         yield partial(_read_whole, model)
         return
     cache = PackedCache(base_of(model).config.num_hidden_layers, slots=1)
