@@ -27,10 +27,12 @@ def surprise(judge: nn.Module, rows: Sequence[Row]) -> dict[str, Estimate | None
 
     Tokens that complete an earlier bigram are left out, because any model finds a loop unsurprising.
     """
-    rows = [_without_final_repeats(row) for row in rows if not all(row.repeats_a_bigram())]
+    judged = [(row, places) for row in rows if (places := _new_places(row))]
+    # The repeats after the last new token are most of a looping text, and need not be read.
+    cut = [Row(row.tokens[: row.start + places[-1] + 1], row.start, row.source) for row, places in judged]
     earlies, rises = [], []
-    for row, score in zip(rows, score_rows(judge, rows, "Fluency"), strict=True):
-        losses = {at: -score.logprobs[at] for at, repeats in enumerate(row.repeats_a_bigram()) if not repeats}
+    for (_, places), score in zip(judged, score_rows(judge, cut, "Fluency"), strict=True):
+        losses = {at: -score.logprobs[at] for at in places}
         if early := [loss for at, loss in losses.items() if at < _EARLY_TOKENS]:
             level = fmean(early)
             earlies.append(early)
@@ -39,10 +41,9 @@ def surprise(judge: nn.Module, rows: Sequence[Row]) -> dict[str, Estimate | None
     return {"surprise": pooled_mean(earlies), "surprise_rise": pooled_mean(rises) if is_long else None}
 
 
-def _without_final_repeats(row: Row) -> Row:
-    """They are not scored, and are most of a looping text."""
-    unscored = row.repeats_a_bigram()[::-1].index(False)
-    return Row(row.tokens[: len(row.tokens) - unscored], row.start, row.source)
+def _new_places(row: Row) -> list[int]:
+    """Where a token completes no earlier bigram, counted from the row's start."""
+    return [at for at, repeats in enumerate(row.repeats_a_bigram()) if not repeats]
 
 
 def _judged_by_the_reference(trial: LocalTrial) -> dict[str, Estimate | None]:
