@@ -167,7 +167,8 @@ def test_data_that_is_not_learnt_is_held_by_the_kl_from_the_original():
     assert_same_loss(net, loss_of(DittoConfig.preset("v0.1", learn_data=False), DATA, net, batch, original), expected)
 
 
-def test_contrast_and_relapse_are_the_repeats_odds_against_the_best_other_token():
+@pytest.mark.parametrize("lifts", [False, True])
+def test_contrast_and_relapse_are_the_repeats_odds_against_the_best_other_token(lifts):
     net, expected = tiny.model(vocab_size=20, initializer_range=0.5), 0
     for row in PENALISED:
         p = logits_of(net, row.tokens).softmax(1)
@@ -177,9 +178,11 @@ def test_contrast_and_relapse_are_the_repeats_odds_against_the_best_other_token(
                 best_other = max(p[t - 1, other] for other in range(20) if other not in (token, END))
                 if row.previous[earlier] >= 0:
                     expected += 5 * (1 + math.e * p[t - 1, token] / best_other).log()
+                elif lifts:
+                    expected += 3 * (1 - p[t - 1, token].item()) * (1 + p[t - 1, token] / best_other).log()
                 else:
                     expected += 3 * (1 + p[t - 1, token] / best_other.item()).log()
-    config = DittoConfig.preset("v0.1", penalty_weight=0, contrast=3, relapse=5, anchor=0)
+    config = DittoConfig.preset("v0.1", penalty_weight=0, contrast=3, contrast_lifts=lifts, relapse=5, anchor=0)
     assert_same_loss(net, loss_of(config, PENALTY_ROWS, net, PENALISED, ReferenceModel(net)), expected)
 
 

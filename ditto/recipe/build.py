@@ -110,7 +110,8 @@ def _penalty_stream(config: DittoConfig) -> Stream:
     penalty = SequenceUnlikelihood(weight) if is_ul_seq else Ditto(weight, config.decay, config.variant)
     guide = (config.aversion, config.end_aversion)
     guided = (AverseKL(config.anchor, *guide), Regret(config.regret, *guide))
-    terms = [penalty, *_weighted(Contrast(config.contrast), Relapse(config.relapse), *guided)]
+    ranking = (Contrast(config.contrast, config.contrast_lifts), Relapse(config.relapse))
+    terms = [penalty, *_weighted(*ranking, *guided)]
     return Stream(sources, terms, config.normalize, updates="penalty", look_back=config.aversion_tokens)
 
 

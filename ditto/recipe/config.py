@@ -48,6 +48,7 @@ class DittoConfig(Options):
     variant: Literal["abs", "clip", "mse"] = option("clip", "abs is the paper's loss; clip only pushes down.")
     penalty_weight: float = option(2.0, "Weight of the DITTO loss on repeats.", low=0)
     contrast: float = option(6.0, "Weight of the loss that ranks a first repeat below the best other token.", low=0)
+    contrast_lifts: bool = option(False, "The contrast raises that token too, and does not only lower the repeat.")
     relapse: float = option(2.0, "Weight of its stronger form, for a repeat of a repeat.", low=0)
     combine: bool = option(True, "Learn the data in the penalty updates too, by summing the losses.")
     normalize: Literal["tokens", "repeats"] = option(

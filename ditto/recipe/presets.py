@@ -27,6 +27,7 @@ _SHAPE_OF_PARTS: dict[str, Any] = {
     "units": ("sentence",),
     "free_repeats": 0,
     "row_length": None,
+    "contrast_lifts": False,
     "mine_every": 16,
     "mined_prefix": (8, 16, 32, 48),
     "mined_tokens": 96,

@@ -15,7 +15,13 @@ _RELAPSE_MARGIN = 1.0
 
 @dataclass(frozen=True)
 class Contrast(LossTerm):
-    """log(1 + p/q) on a first repeat, with no gradient to q. It fades as p nears 1, which spares a quotation."""
+    """log(1 + p/q) on a first repeat, with no gradient to q. It fades as p nears 1, which spares a quotation.
+
+    That only lowers the leading token, so over a long run it wears the distribution flat. With `lifts`, q gains what
+    the repeat loses, and a constant factor 1 − p keeps the fading.
+    """
+
+    lifts: bool = False
 
     name = "contrast"
     is_penalty = True
@@ -24,7 +30,10 @@ class Contrast(LossTerm):
 
     def __call__(self, tokens: TokenLogprobs) -> Tensor:
         is_first = tokens.is_repeat & ~tokens.repeats_a_repeat
-        return nn.functional.softplus(tokens.repeat - _best_other(tokens).detach())[is_first]
+        if not self.lifts:
+            return nn.functional.softplus(tokens.repeat - _best_other(tokens).detach())[is_first]
+        doubt = -tokens.repeat.detach().expm1()
+        return (doubt * nn.functional.softplus(tokens.repeat - _best_other(tokens)))[is_first]
 
 
 @dataclass(frozen=True)
