@@ -39,11 +39,12 @@ USES = {
     "chat_cure_cpu": (None, "chat", IFEVAL),
     "demo": (None, "chat", IFEVAL),
     "prose_cpu": (None, "llama", WIKITEXT),
+    "prose_fresh_cpu": (None, "llama", WIKITEXT),
     "thorough_cpu": (None, "llama", WIKITEXT),
 }
 SHORTER_MINING = {
     **dict.fromkeys(("chat_cure_cpu", "demo"), ("--answer-tokens", 16)),
-    **dict.fromkeys(("chat_lora_gpu", "prose_cpu"), ("--mined-tokens", 8)),
+    **dict.fromkeys(("chat_lora_gpu", "prose_cpu", "prose_fresh_cpu"), ("--mined-tokens", 8)),
 }
 
 
