@@ -1,6 +1,7 @@
 """One process of a two-process test: trains, resumes and evaluates, and rank 0 saves what came out."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -77,3 +78,5 @@ def runs(folder, engine, processes):
 if __name__ == "__main__":
     runs(Path(sys.argv[1]), sys.argv[2], processes=2)
     torch.distributed.destroy_process_group()
+    # Gloo's threads outlive the group, and on a busy machine they can abort the interpreter as it shuts down.
+    os._exit(0)
