@@ -51,5 +51,4 @@ class Relapse(LossTerm):
 
 def _best_other(tokens: TokenLogprobs) -> Tensor:
     """log q, as (n,)."""
-    is_no_way_out = tokens.topk_is_repeat | tokens.topk_is_respaced | tokens.topk_is_end
-    return tokens.topk.masked_fill(is_no_way_out, -torch.inf).amax(1)
+    return tokens.topk.masked_fill(tokens.topk_is_repeat | tokens.topk_is_end, -torch.inf).amax(1)
