@@ -32,7 +32,7 @@ class Guided(LossTerm):
         """(n, k): the guide's logits less the reference's."""
         is_stop, left_out = tokens.topk_is_end | tokens.topk_is_blank, tokens.topk_is_repeat
         shift = -self.aversion * tokens.times_written.sqrt() - _RESPACING_COST * tokens.topk_is_respaced
-        # Ending the text or the line would be the easy way out of every repeat, so it gains nothing on the best other token.
+        # Ending the text or the line is the easy way out of every repeat, so it gains nothing on the best other token.
         best_before = tokens.ref_topk.masked_fill(is_stop, -torch.inf).amax(1, keepdim=True)
         best_after = (tokens.ref_topk + shift).masked_fill(is_stop | left_out, -torch.inf).amax(1, keepdim=True)
         stop_shift = best_after - best_before
