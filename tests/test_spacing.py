@@ -66,7 +66,7 @@ def test_the_guide_counts_all_spacings_and_holds_a_respaced_repeat_and_the_blank
         best_after = max(logit for token, logit in guide.items() if token not in BLANKS)
         for stop in (END, *BLANKS):
             lead = best_before - theirs[t - 1][stop]
-            guide[stop] = min(guide.get(stop, math.inf), best_after - lead - 0.5 * (stop == END))
+            guide[stop] = min(guide.get(stop, math.inf), best_after - lead - (0.5 if stop == END else 1.5))
         expected += formula(torch.tensor(list(guide.values())), ours[t - 1, list(guide)])
     assert_same_loss(net, loss_of(net, original, aversion=1.5, end_aversion=0.5, **{part: 1}), expected)
 

@@ -14,6 +14,8 @@ _TEMPERATURE = 0.5
 _LARGEST_COST = 6.0
 # In logits. A respaced repeat is held this far down, since one that was left out would be free to rise.
 _RESPACING_COST = 10.0
+# In logits. Whitespace pays this too, or the cure still breaks lines more often than people do.
+_BLANK_COST = 1.5
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Guided(LossTerm):
         best_before = tokens.ref_topk.masked_fill(is_stop, -torch.inf).amax(1, keepdim=True)
         best_after = (tokens.ref_topk + shift).masked_fill(is_stop | left_out, -torch.inf).amax(1, keepdim=True)
         stop_shift = best_after - best_before
-        shift = torch.where(tokens.topk_is_blank, shift.minimum(stop_shift), shift)
+        shift = torch.where(tokens.topk_is_blank, shift.minimum(stop_shift - _BLANK_COST), shift)
         return torch.where(tokens.topk_is_end, stop_shift - self.end_aversion, shift)
 
 
