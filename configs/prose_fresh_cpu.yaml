@@ -9,10 +9,7 @@ ditto:
   mined_tokens: 352
   mine_every: 20
   lapse: 0.004
-  data_weight: 4.2
-  aversion: 3.25
-  end_aversion: 4.0
-  ignore_spacing: true
+  aversion: 3.0
   contrast: 7.5
   # Without the lift, so long a run wears the distribution flat.
   contrast_lifts: true

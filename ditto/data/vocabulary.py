@@ -7,7 +7,6 @@ from typing import Any
 
 from ditto.data.examples import Example
 
-BLANK = -1
 _MOST_TOKENS_PER_CHARACTER = 8
 _MOST_ADDED_TO_HEADER = 24
 
@@ -35,17 +34,6 @@ class Vocabulary:
         after_answer = self.tokenizer.apply_chat_template(chat, tokenize=False).partition("\ufdd0")[2]
         closing = [token for token in self.encode(after_answer) if token in self.special][:1]
         return frozenset({*self._end_ids, *closing, self.tokenizer.eos_token_id} - {None})
-
-    @cached_property
-    def unspaced(self) -> list[int]:
-        """For each token, the first that has its text but for the whitespace around it, or BLANK if that is all."""
-        every_token = [[token] for token in range(len(self.tokenizer))]
-        texts = self.tokenizer.batch_decode(every_token, clean_up_tokenization_spaces=False)
-        first = {"": BLANK}
-        # Parts of a character all decode alike, and are not the same.
-        return [
-            token if "\ufffd" in text else first.setdefault(text.strip(), token) for token, text in enumerate(texts)
-        ]
 
     def encode(self, text: str) -> list[int]:
         return list(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])

@@ -112,14 +112,7 @@ def _penalty_stream(config: DittoConfig) -> Stream:
     guided = (AverseKL(config.anchor, *guide), Regret(config.regret, *guide))
     ranking = (Contrast(config.contrast, config.contrast_lifts), Relapse(config.relapse))
     terms = [penalty, *_weighted(*ranking, *guided)]
-    return Stream(
-        sources,
-        terms,
-        config.normalize,
-        updates="penalty",
-        look_back=config.aversion_tokens,
-        ignores_spacing=config.ignore_spacing,
-    )
+    return Stream(sources, terms, config.normalize, updates="penalty", look_back=config.aversion_tokens)
 
 
 def _weighted(*terms: LossTerm) -> list[LossTerm]:

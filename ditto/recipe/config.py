@@ -83,7 +83,6 @@ class DittoConfig(Options):
     aversion_tokens: int | None = option(None, "Count c in only so many of the latest tokens. null: in all.", low=1)
     end_aversion: float = option(0.0, "What its logit of the end token loses there, so that texts run longer.", low=0)
     regret: float = option(0.0, "Weight of the loss on a first choice that this averse reference ranks low.", low=0)
-    ignore_spacing: bool = option(False, "Neither whitespace nor the same token respaced is a way out of a repeat.")
 
     method: Literal["ditto", "ul_token", "ul_token_seq", "scalegrad", "ftpo"] = option(
         "ditto", "The loss: ours or a rival's."

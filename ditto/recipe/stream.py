@@ -85,8 +85,6 @@ class Stream:
         passes: how often each batch of rows comes. Above 0, what the frozen weights make of it is computed only once.
         accompanies: run only in updates in which the stream before this one has rows.
         look_back: the fact `times_written` counts only so many of a row's latest tokens.
-        ignores_spacing: tokens that differ only in the whitespace around them count as one, and whitespace alone is
-            no way out of a repeat.
     """
 
     sources: Sequence[RowSource]
@@ -97,7 +95,6 @@ class Stream:
     passes: int = 0
     accompanies: bool = False
     look_back: int | None = None
-    ignores_spacing: bool = False
 
     @property
     def reads(self) -> set[Read]:

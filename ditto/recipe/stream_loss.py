@@ -25,16 +25,11 @@ _MOST_WAITING = 128
 
 @dataclass(frozen=True)
 class StreamLoss:
-    """Computes weighted losses, and adds each term's unweighted values to `means`.
-
-    Attributes:
-        unspaced: `Vocabulary.unspaced`, for the streams that ignore spacing.
-    """
+    """Computes weighted losses, and adds each term's unweighted values to `means`."""
 
     reference: ReferenceModel | None = None
     ends: Collection[int] = ()
     means: RunningMeans = field(default_factory=RunningMeans)
-    unspaced: Tensor | None = None
     _waiting: dict[int, tuple[_Scored, int]] = field(default_factory=dict)
 
     def __call__(self, model: nn.Module, stream: Stream, rows: Sequence[Row] | Batch) -> Tensor:
@@ -74,9 +69,8 @@ class StreamLoss:
             scored, passes_left = self._waiting.pop(key)
         else:
             reference = (lambda: nullcontext(unwrap(model))) if stream.reference == "current" else self.reference
-            unspaced = self.unspaced if stream.ignores_spacing else None
             with lower_layers.recording() as outputs:
-                facts = token_facts(marked, stream.reads, reference, self.ends, stream.look_back, unspaced)
+                facts = token_facts(marked, stream.reads, reference, self.ends, stream.look_back)
             # Under several processes a batch may be new to one rank alone, and all must call the model equally often.
             stays_true = stream.reference == "original" and ranks.world_size() == 1
             scored, passes_left = (facts, outputs[-1] if outputs else None), stream.passes if stays_true else 0

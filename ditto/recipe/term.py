@@ -27,8 +27,6 @@ class TokenFacts:
         ref_topk_ids: (n, k) the reference model's likeliest tokens, and among them the repeat or the exit if read.
         ref_topk: (n, k) their log-probabilities under the reference model.
         topk_is_end: (n, k) which of them end the text.
-        topk_is_respaced: (n, k) which are the penalised token with other spacing, if the stream ignores spacing.
-        topk_is_blank: (n, k) which are only whitespace, likewise.
         times_written: (n, k) how often each stands earlier among the row's scored tokens.
         times_followed: (n, k) how often each came there after the token that it would come after now.
         earlier_ids: (n, m) the distinct earlier targets of the example, padded.
@@ -45,8 +43,6 @@ class TokenFacts:
     ref_topk_ids: Tensor
     ref_topk: Tensor
     topk_is_end: Tensor
-    topk_is_respaced: Tensor
-    topk_is_blank: Tensor
     times_written: Tensor
     times_followed: Tensor
     earlier_ids: Tensor

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from ditto.data.collator import pad
 from ditto.data.examples import IGNORE, NO_COPY, Row
-from ditto.data.vocabulary import BLANK
 from ditto.models.logprobs import Batch, batch_of_rows, first_predicted, read_logprobs
 from ditto.models.reference import Reference
 from ditto.recipe.term import Read, TokenFacts
@@ -67,12 +66,8 @@ def token_facts(
     reference: Reference | None,
     ends: Collection[int],
     look_back: int | None = None,
-    unspaced: Tensor | None = None,
 ) -> TokenFacts:
-    """What is not in `reads` is not computed, and has no columns.
-
-    `look_back` limits "times_written". With `unspaced`, which is `Vocabulary.unspaced`, spacing is ignored.
-    """
+    """What is not in `reads` is not computed, and has no columns. `look_back` limits "times_written"."""
     batch, previous = marked.batch, marked.previous
     target_ids = batch.targets[batch.scored]
     is_repeat = previous != NO_COPY
@@ -84,13 +79,6 @@ def token_facts(
     if reference and "topk" in reads:
         ref_topk_ids, ref_topk, included = _reference_topk(reference, batch, _included(marked, reads, repeat_ids, ends))
     earlier_ids, is_earlier = _earlier_targets(batch) if "earlier" in reads else (nothing, nothing.bool())
-    topk_is_end = torch.isin(ref_topk_ids, target_ids.new_tensor(sorted(ends)))
-    unspaced_topk = _unspaced(ref_topk_ids, unspaced)
-    is_alike = (unspaced_topk == _unspaced(repeat_ids, unspaced)[:, None]) & is_repeat[:, None]
-    is_blank = unspaced_topk == BLANK
-    # In a run of blank lines every candidate may be whitespace, and a loss needs some token to turn to.
-    has_other = ~(is_alike | is_blank | topk_is_end).all(1, keepdim=True)
-    counts_written = "times_written" in reads
     return TokenFacts(
         target_ids=target_ids,
         repeat_ids=repeat_ids,
@@ -101,10 +89,8 @@ def token_facts(
         exit_ids=included,
         ref_topk_ids=ref_topk_ids,
         ref_topk=ref_topk,
-        topk_is_end=topk_is_end,
-        topk_is_respaced=is_alike & has_other & (ref_topk_ids != repeat_ids[:, None]),
-        topk_is_blank=is_blank & has_other,
-        times_written=_times_written(batch, ref_topk_ids, look_back, unspaced) if counts_written else nothing.float(),
+        topk_is_end=torch.isin(ref_topk_ids, target_ids.new_tensor(sorted(ends))),
+        times_written=_times_written(batch, ref_topk_ids, look_back) if "times_written" in reads else nothing.float(),
         times_followed=_times_followed(batch, ref_topk_ids) if "times_followed" in reads else nothing.float(),
         earlier_ids=earlier_ids,
         is_earlier=is_earlier,
@@ -142,17 +128,9 @@ def _reference_topk(reference: Reference, batch: Batch, include: _Choice) -> tup
     return ids.long(), values, included[:, 0].long()
 
 
-def _unspaced(ids: Tensor, unspaced: Tensor | None) -> Tensor:
-    """Of the same shape. A model's head may be wider than its tokenizer, and those ids stay as they are."""
-    if unspaced is None:
-        return ids
-    return torch.where(ids < len(unspaced), unspaced.to(ids.device)[ids.clamp(max=len(unspaced) - 1)], ids)
-
-
-def _times_written(batch: Batch, candidates: Tensor, look_back: int | None, unspaced: Tensor | None = None) -> Tensor:
+def _times_written(batch: Batch, candidates: Tensor, look_back: int | None) -> Tensor:
     """How often each of `candidates`, (n, k), is among the earlier scored tokens of its row, or the latest of them."""
-    written = _unspaced(batch.targets[batch.scored], unspaced)
-    return _count_earlier(batch, written, _unspaced(candidates, unspaced), look_back)
+    return _count_earlier(batch, batch.targets[batch.scored], candidates, look_back)
 
 
 def _times_followed(batch: Batch, candidates: Tensor) -> Tensor:

@@ -41,7 +41,7 @@ class Planner:
 
     def __post_init__(self) -> None:
         self.ends = end_ids(self.model, self.tokenizer)
-        self.vocabulary = Vocabulary(self.tokenizer, self.ends)
+        self._vocabulary = Vocabulary(self.tokenizer, self.ends)
 
     def begin_update(self, batches: Sequence[Mapping[str, Any]], step: int, steps: int) -> Update:
         micro_batches = list(map(self._examples, batches))
@@ -51,7 +51,7 @@ class Planner:
         self.memory.examples = (latest + self.memory.examples)[:_REMEMBERED_EXAMPLES]
         return Update(
             model=self.model,
-            vocabulary=self.vocabulary,
+            vocabulary=self._vocabulary,
             ends=self.ends,
             seed=self.seed,
             step=step,

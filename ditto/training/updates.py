@@ -199,10 +199,7 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
                 loader=self.callback_handler.train_dataloader,
                 folder=self.mined_folder or Path(self.args.output_dir) / "mined",
             )
-        ends, unspaced = self._planner.ends if self._planner else (), None
-        if self._planner and any(stream.ignores_spacing for stream in self._recipe):
-            unspaced = torch.tensor(self._planner.vocabulary.unspaced, device=self.args.device)
-        self._stream_loss = StreamLoss(self.ditto_reference, ends, self._means, unspaced)
+        self._stream_loss = StreamLoss(self.ditto_reference, self._planner.ends if self._planner else (), self._means)
 
     def _streams_of_this_update(self) -> list[Stream]:
         step, config = self.state.global_step, self.ditto_config

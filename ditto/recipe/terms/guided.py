@@ -12,10 +12,6 @@ from ditto.recipe.terms.kl import topk_kl
 _TEMPERATURE = 0.5
 # In logits. Beyond this a token is simply bad, and a larger cost would only add noise.
 _LARGEST_COST = 6.0
-# In logits. A respaced repeat is held this far down, since one that was left out would be free to rise.
-_RESPACING_COST = 10.0
-# In logits. Whitespace pays this too, or the cure still breaks lines more often than people do.
-_BLANK_COST = 1.5
 
 
 @dataclass(frozen=True)
@@ -32,14 +28,12 @@ class Guided(LossTerm):
 
     def shift(self, tokens: TokenLogprobs) -> Tensor:
         """(n, k): the guide's logits less the reference's."""
-        is_stop, left_out = tokens.topk_is_end | tokens.topk_is_blank, tokens.topk_is_repeat
-        shift = -self.aversion * tokens.times_written.sqrt() - _RESPACING_COST * tokens.topk_is_respaced
-        # Ending the text or the line is the easy way out of every repeat, so it gains nothing on the best other token.
-        best_before = tokens.ref_topk.masked_fill(is_stop, -torch.inf).amax(1, keepdim=True)
-        best_after = (tokens.ref_topk + shift).masked_fill(is_stop | left_out, -torch.inf).amax(1, keepdim=True)
-        stop_shift = best_after - best_before
-        shift = torch.where(tokens.topk_is_blank, shift.minimum(stop_shift - _BLANK_COST), shift)
-        return torch.where(tokens.topk_is_end, stop_shift - self.end_aversion, shift)
+        is_end, left_out = tokens.topk_is_end, tokens.topk_is_repeat
+        shift = -self.aversion * tokens.times_written.sqrt()
+        # Ending would be the easy way out of every repeat, so the end gains nothing on the best other token.
+        best_before = tokens.ref_topk.masked_fill(is_end, -torch.inf).amax(1, keepdim=True)
+        best_after = (tokens.ref_topk + shift).masked_fill(is_end | left_out, -torch.inf).amax(1, keepdim=True)
+        return torch.where(is_end, best_after - best_before - self.end_aversion, shift)
 
 
 @dataclass(frozen=True)

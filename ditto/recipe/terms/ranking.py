@@ -1,7 +1,6 @@
 """Two losses that rank a repeat below the best other token, which is all that greedy decoding asks for.
 
-p is the probability of the repeat, and q that of the likeliest other top-k token that does not end the text
-and, if the stream ignores spacing, is neither whitespace nor the repeat respaced.
+p is the probability of the repeat, and q that of the likeliest other top-k token that does not end the text.
 """
 
 from dataclasses import dataclass
@@ -52,5 +51,4 @@ class Relapse(LossTerm):
 
 def _best_other(tokens: TokenLogprobs) -> Tensor:
     """log q, as (n,)."""
-    is_no_way_out = tokens.topk_is_repeat | tokens.topk_is_respaced | tokens.topk_is_blank | tokens.topk_is_end
-    return tokens.topk.masked_fill(is_no_way_out, -torch.inf).amax(1)
+    return tokens.topk.masked_fill(tokens.topk_is_repeat | tokens.topk_is_end, -torch.inf).amax(1)
