@@ -18,7 +18,8 @@ _LARGEST_COST = 6.0
 class Guided(LossTerm):
     """The guide's logit for a token written c times is the reference's less `aversion`·√c, and the repeat is left out.
 
-    Near a loop the plain reference wants another repeat. The guide is both fluent and new.
+    Near a loop the plain reference wants another repeat. The guide is both fluent and new. A token also loses
+    `overuse_aversion` times its `overuse`, so that the texts differ from each other as the data's do.
     """
 
     aversion: float
