@@ -1,6 +1,7 @@
 """Each loss against a plain loop written from its formula."""
 
 import math
+from collections import Counter
 
 import pytest
 import torch
@@ -9,11 +10,12 @@ from hypothesis import strategies as st
 
 from ditto import DittoConfig, DittoError, ditto_loss
 from ditto.data.collator import Collator
-from ditto.data.examples import Row
+from ditto.data.examples import Example, Row
 from ditto.models.logprobs import batch_of_labels
 from ditto.models.reference import ReferenceModel
 from ditto.recipe.build import build_recipe
 from ditto.recipe.stream_loss import StreamLoss
+from ditto.recipe.token_usage import TokenUsage
 from tests import tiny
 
 END = 2
@@ -76,8 +78,8 @@ def logits_of(net, tokens):
 DATA, COPY_ROWS, PENALTY_ROWS = 0, 1, -1
 
 
-def loss_of(config, stream, net, rows, reference=None):
-    return StreamLoss(reference, {END})(net, build_recipe(config)[stream], rows)
+def loss_of(config, stream, net, rows, reference=None, usage=None):
+    return StreamLoss(reference, {END}, usage=usage or TokenUsage())(net, build_recipe(config)[stream], rows)
 
 
 def assert_same_loss(net, actual, expected):
@@ -134,27 +136,41 @@ def regret_against(guide, logits):
     )
 
 
-@pytest.mark.parametrize(("look_back", "end_aversion"), [(None, 0), (2, 6.5)])
+@pytest.mark.parametrize(("look_back", "end_aversion", "overuse"), [(None, 0, 0), (2, 6.5, 0), (2, 0, 1.2)])
 @pytest.mark.parametrize(("part", "formula"), [("anchor", divergence_from), ("regret", regret_against)])
-def test_the_guide_is_the_averse_original_without_the_penalised_token(part, formula, look_back, end_aversion):
+def test_the_guide_is_the_averse_original_without_the_penalised_token(part, formula, look_back, end_aversion, overuse):
     net, before = tiny.model(vocab_size=20), tiny.model(vocab_size=20)
     original = ReferenceModel(net)
     with torch.no_grad():
         net.lm_head.weight.mul_(20)
-    expected = 0
+    # As much of the data would hold 20 of token 4, and 60 of token 5. Each count is smoothed by 10.
+    usage = TokenUsage(mined=Counter({3: 50, 4: 30}), data=Counter({4: 10, 5: 30}))
+    expected, ratios = 0, {3: 60 / 10, 4: 40 / 30, 5: 10 / 70}
     for row in PENALISED:
         ours, theirs = logits_of(net, row.tokens), logits_of(before, row.tokens).detach()
         for t in range(row.start, len(row.tokens)):
             kept = [token for token in range(20) if row.previous[t] < 0 or token != row.tokens[row.previous[t]]]
             written = row.tokens[row.start : t][-(look_back or t) :]
             shift = torch.tensor([-1.5 * math.sqrt(written.count(token)) for token in kept])
+            shift -= overuse * torch.tensor([math.log(ratios.get(token, 1)) for token in kept])
             logits = dict(zip(kept, (theirs[t - 1, kept] + shift).tolist(), strict=True))
             lead = max(logit for token, logit in enumerate(theirs[t - 1]) if token != END) - theirs[t - 1, END]
             logits[END] = max(logit for token, logit in logits.items() if token != END) - lead - end_aversion
             expected += formula(torch.tensor(list(logits.values())), ours[t - 1, kept])
     weights = {"penalty_weight": 0, "contrast": 0, "relapse": 0, "anchor": 0, part: 1}
-    config = DittoConfig.preset("v0.1", **weights, aversion=1.5, aversion_tokens=look_back, end_aversion=end_aversion)
-    assert_same_loss(net, loss_of(config, PENALTY_ROWS, net, PENALISED, original), expected)
+    guide = {"aversion": 1.5, "aversion_tokens": look_back, "end_aversion": end_aversion, "overuse_aversion": overuse}
+    config = DittoConfig.preset("v0.1", **weights, **guide)
+    assert_same_loss(net, loss_of(config, PENALTY_ROWS, net, PENALISED, original, usage), expected)
+
+
+def test_usage_counts_neither_prompts_nor_written_repeats():
+    usage = TokenUsage()
+    usage.count(PENALISED, [Example([3, 4, 4, 5], [False, True, True, True])])
+    assert usage == TokenUsage(mined=Counter([5, 6, 8, 9, 6]), data=Counter([4, 4, 5]))
+
+
+def test_with_no_data_to_compare_no_token_is_overused():
+    assert TokenUsage(mined=Counter({3: 50})).overuse(torch.tensor([[3, 4]])).tolist() == [[0, 0]]
 
 
 def test_data_that_is_not_learnt_is_held_by_the_kl_from_the_original():

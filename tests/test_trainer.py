@@ -15,6 +15,7 @@ CONFIGS = {
     "default": DittoConfig(answer_tokens=120, answers_per_round=8, cure_after=0.25),
     "default, no data": DittoConfig(answer_tokens=120, answers_per_round=8, learn_data=False),
     "v0.1": DittoConfig(**tiny.RECIPE),
+    "overuse": DittoConfig(**tiny.RECIPE, overuse_aversion=2.0),
     "paper": DittoConfig.paper(),
     "alternating, no data": DittoConfig(**tiny.RECIPE, mix=0.5, combine=False, learn_data=False),
     "ul_token_seq": DittoConfig.preset("ul_token_seq", mined_tokens=12, mined_prefix=(4,)),
@@ -51,7 +52,7 @@ def test_accumulation_gives_the_same_update(tmp_path, name):
     assert logged(whole, "loss") == pytest.approx(logged(parts, "loss"), rel=1e-4)
 
 
-@pytest.mark.parametrize("name", ["default", "default, no data", "v0.1", "paper"])
+@pytest.mark.parametrize("name", ["default", "default, no data", "v0.1", "overuse", "paper"])
 def test_a_resumed_run_ends_with_the_same_weights(tmp_path, name):
     def make():
         net = tiny.looping_model()
@@ -62,6 +63,11 @@ def test_a_resumed_run_ends_with_the_same_weights(tmp_path, name):
 
     expected = trained(make())
     assert torch.equal(trained(make(), resume_from_checkpoint=str(tmp_path / "checkpoint-3")), expected)
+
+
+def test_the_guide_reads_the_usage_that_mining_counts(tmp_path):
+    plain, averse = (trained(tiny.trainer(tmp_path, CONFIGS[name])) for name in ("v0.1", "overuse"))
+    assert (plain - averse).abs().max() > 1e-4
 
 
 def test_resuming_warns_of_missing_weights_but_not_of_tied_ones(tmp_path, monkeypatch):

@@ -104,11 +104,12 @@ def _penalty_stream(config: DittoConfig) -> Stream:
                 steer=config.steer,
                 lapse=config.lapse,
                 as_ul_seq=is_ul_seq,
+                counts_usage=config.overuse_aversion > 0,
             )
         )
     weight = config.penalty_weight
     penalty = SequenceUnlikelihood(weight) if is_ul_seq else Ditto(weight, config.decay, config.variant)
-    guide = (config.aversion, config.end_aversion)
+    guide = (config.aversion, config.end_aversion, config.overuse_aversion)
     guided = (AverseKL(config.anchor, *guide), Regret(config.regret, *guide))
     ranking = (Contrast(config.contrast, config.contrast_lifts), Relapse(config.relapse))
     terms = [penalty, *_weighted(*ranking, *guided)]

@@ -82,6 +82,9 @@ class DittoConfig(Options):
     )
     aversion_tokens: int | None = option(None, "Count c in only so many of the latest tokens. null: in all.", low=1)
     end_aversion: float = option(0.0, "What its logit of the end token loses there, so that texts run longer.", low=0)
+    overuse_aversion: float = option(
+        0.0, "A token that mined text has r times as often as the data also loses this times ln r.", low=0
+    )
     regret: float = option(0.0, "Weight of the loss on a first choice that this averse reference ranks low.", low=0)
 
     method: Literal["ditto", "ul_token", "ul_token_seq", "scalegrad", "ftpo"] = option(

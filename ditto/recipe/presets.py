@@ -41,6 +41,7 @@ _SHAPE_OF_PARTS: dict[str, Any] = {
     "aversion": 4.5,
     "aversion_tokens": None,
     "end_aversion": 0.0,
+    "overuse_aversion": 0.0,
     "ul_alpha": 1.0,
     "scalegrad_gamma": 0.2,
 }

@@ -11,6 +11,7 @@ from ditto import ranks
 from ditto.data.examples import NO_COPY, Example, Row
 from ditto.data.vocabulary import Vocabulary
 from ditto.recipe.term import LossTerm, Read
+from ditto.recipe.token_usage import TokenUsage
 from ditto.storage import Json
 
 T = TypeVar("T")
@@ -24,11 +25,13 @@ class Memory:
         examples: a sample of the latest examples of all ranks, as material for prompts and made-up rows.
         queues: rows that a source has made ahead, under a name of its choice.
         counts: running counts, which go to the training log.
+        usage: how often mined rows and the data have each token, if a source counts that.
     """
 
     examples: list[Example] = field(default_factory=list)
     queues: dict[str, list[Row]] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
+    usage: TokenUsage = field(default_factory=TokenUsage)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from ditto.recipe.running_means import RunningMeans
 from ditto.recipe.stream import Stream
 from ditto.recipe.term import LossTerm, TokenFacts, TokenLogprobs
 from ditto.recipe.token_facts import MarkedBatch, token_facts
+from ditto.recipe.token_usage import TokenUsage
 from ditto.seeding import fingerprint
 
 _Scored = tuple[TokenFacts, Tensor | None]
@@ -30,6 +31,7 @@ class StreamLoss:
     reference: ReferenceModel | None = None
     ends: Collection[int] = ()
     means: RunningMeans = field(default_factory=RunningMeans)
+    usage: TokenUsage = field(default_factory=TokenUsage)
     _waiting: dict[int, tuple[_Scored, int]] = field(default_factory=dict)
 
     def __call__(self, model: nn.Module, stream: Stream, rows: Sequence[Row] | Batch) -> Tensor:
@@ -70,7 +72,7 @@ class StreamLoss:
         else:
             reference = (lambda: nullcontext(unwrap(model))) if stream.reference == "current" else self.reference
             with lower_layers.recording() as outputs:
-                facts = token_facts(marked, stream.reads, reference, self.ends, stream.look_back)
+                facts = token_facts(marked, stream.reads, reference, self.ends, stream.look_back, self.usage)
             # Under several processes a batch may be new to one rank alone, and all must call the model equally often.
             stays_true = stream.reference == "original" and ranks.world_size() == 1
             scored, passes_left = (facts, outputs[-1] if outputs else None), stream.passes if stays_true else 0

@@ -29,6 +29,7 @@ class TokenFacts:
         topk_is_end: (n, k) which of them end the text.
         times_written: (n, k) how often each stands earlier among the row's scored tokens.
         times_followed: (n, k) how often each came there after the token that it would come after now.
+        overuse: (n, k) the log of how many times more often the model writes each than the data does.
         earlier_ids: (n, m) the distinct earlier targets of the example, padded.
         is_earlier: (n, m) which of those are no padding.
     """
@@ -45,6 +46,7 @@ class TokenFacts:
     topk_is_end: Tensor
     times_written: Tensor
     times_followed: Tensor
+    overuse: Tensor
     earlier_ids: Tensor
     is_earlier: Tensor
 

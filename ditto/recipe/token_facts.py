@@ -11,6 +11,7 @@ from ditto.data.examples import IGNORE, NO_COPY, Row
 from ditto.models.logprobs import Batch, batch_of_rows, first_predicted, read_logprobs
 from ditto.models.reference import Reference
 from ditto.recipe.term import Read, TokenFacts
+from ditto.recipe.token_usage import TokenUsage
 
 TOP_K = 128
 _MORE_THAN_ANY_VOCABULARY = 2**20
@@ -66,6 +67,7 @@ def token_facts(
     reference: Reference | None,
     ends: Collection[int],
     look_back: int | None = None,
+    usage: TokenUsage | None = None,
 ) -> TokenFacts:
     """What is not in `reads` is not computed, and has no columns. `look_back` limits "times_written"."""
     batch, previous = marked.batch, marked.previous
@@ -92,6 +94,7 @@ def token_facts(
         topk_is_end=torch.isin(ref_topk_ids, target_ids.new_tensor(sorted(ends))),
         times_written=_times_written(batch, ref_topk_ids, look_back) if "times_written" in reads else nothing.float(),
         times_followed=_times_followed(batch, ref_topk_ids) if "times_followed" in reads else nothing.float(),
+        overuse=(usage or TokenUsage()).overuse(ref_topk_ids),
         earlier_ids=earlier_ids,
         is_earlier=is_earlier,
     )

@@ -199,7 +199,8 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
                 loader=self.callback_handler.train_dataloader,
                 folder=self.mined_folder or Path(self.args.output_dir) / "mined",
             )
-        self._stream_loss = StreamLoss(self.ditto_reference, self._planner.ends if self._planner else (), self._means)
+        ends = self._planner.ends if self._planner else ()
+        self._stream_loss = StreamLoss(self.ditto_reference, ends, self._means, memory.usage)
 
     def _streams_of_this_update(self) -> list[Stream]:
         step, config = self.state.global_step, self.ditto_config

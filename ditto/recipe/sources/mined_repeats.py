@@ -36,6 +36,7 @@ class MinedRepeats:
         lapse: at each token, the chance that a lapse begins, in which any likely repeat is written. This gives loops
             of whole sentences, and the text after them, long after the model has stopped writing any.
         as_ul_seq: mark every token inside a repeated n-gram, also where the data repeats itself.
+        counts_usage: add the rows and the latest examples to the memory's `usage`.
     """
 
     share: float
@@ -47,6 +48,7 @@ class MinedRepeats:
     steer: float
     lapse: float = 0.0
     as_ul_seq: bool = False
+    counts_usage: bool = False
 
     def rows(self, update: Update) -> list[list[Row]]:
         count, queues = ceil(update.size * self.share), update.memory.queues
@@ -65,7 +67,10 @@ class MinedRepeats:
         for index in range(count if examples else 0):
             if prompt := mining_prompt(examples[index % len(examples)], update.vocabulary, prefix, rng):
                 jobs.append((replace(prompt, tokens=prompt.tokens[-room:]), Random(rng.getrandbits(64))))
-        return ranks.map_batches(lambda batch: self._continue(update, batch, new_tokens), jobs, _BATCH_ROWS)
+        rows = ranks.map_batches(lambda batch: self._continue(update, batch, new_tokens), jobs, _BATCH_ROWS)
+        if self.counts_usage:
+            update.memory.usage.count(rows, examples)
+        return rows
 
     def _continue(self, update: Update, jobs: list[tuple[Prompt, Random]], new_tokens: int) -> list[Row]:
         prompts, rngs = [prompt for prompt, _ in jobs], [rng for _, rng in jobs]

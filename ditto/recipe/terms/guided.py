@@ -18,18 +18,20 @@ _LARGEST_COST = 6.0
 class Guided(LossTerm):
     """The guide's logit for a token written c times is the reference's less `aversion`·√c, and the repeat is left out.
 
-    Near a loop the plain reference wants another repeat. The guide is both fluent and new.
+    Near a loop the plain reference wants another repeat. The guide is both fluent and new. A token also loses
+    `overuse_aversion` times its `overuse`, so that the texts differ from each other as the data's do.
     """
 
     aversion: float
     end_aversion: float = 0.0
+    overuse_aversion: float = 0.0
 
     reads = ("repeat", "topk", "times_written")
 
     def shift(self, tokens: TokenLogprobs) -> Tensor:
         """(n, k): the guide's logits less the reference's."""
         is_end, left_out = tokens.topk_is_end, tokens.topk_is_repeat
-        shift = -self.aversion * tokens.times_written.sqrt()
+        shift = -self.aversion * tokens.times_written.sqrt() - self.overuse_aversion * tokens.overuse
         # Ending would be the easy way out of every repeat, so the end gains nothing on the best other token.
         best_before = tokens.ref_topk.masked_fill(is_end, -torch.inf).amax(1, keepdim=True)
         best_after = (tokens.ref_topk + shift).masked_fill(is_end | left_out, -torch.inf).amax(1, keepdim=True)
