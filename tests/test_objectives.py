@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 import torch
@@ -105,6 +106,20 @@ def test_token_level_rivals_equal_their_formulas(method):
     assert_same_loss(net, loss_of(DittoConfig.preset(method), DATA, net, batch), expected)
 
 
+@given(st.lists(st.lists(st.integers(3, 5), min_size=2, max_size=9), min_size=1, max_size=3))
+def test_calibration_is_the_log_loss_on_whether_the_data_repeats_a_bigram(rows):
+    net, expected = tiny.model(vocab_size=20), 0
+    for tokens in rows:
+        bigrams = list(pairwise(tokens))
+        for t, logits in enumerate(logits_of(net, tokens)[:-1]):
+            p, repeats = logits.softmax(0), bigrams[t] in bigrams[:t]
+            alike = [token for token in range(20) if ((tokens[t], token) in bigrams[:t]) == repeats]
+            expected -= 2 * p[tokens[t + 1]].log() + 3 * p[alike].sum().log()
+    batch = batch_of_labels(net, Collator(0)([{"input_ids": tokens} for tokens in rows]), trim=True)
+    config = DittoConfig.preset("prose", data_weight=2, calibration=3)
+    assert_same_loss(net, loss_of(config, DATA, net, batch), expected)
+
+
 # In the second row the model was steered: at position 4 it wanted the token of position 2.
 PENALISED = [
     Row([9, 5, 6, 5, 6, 5], 1, previous=[-1, -1, -1, 1, 2, 3]),
@@ -174,13 +189,14 @@ def test_with_no_data_to_compare_no_token_is_overused():
 
 
 def test_data_that_is_not_learnt_is_held_by_the_kl_from_the_original():
-    net, tokens = tiny.model(vocab_size=20), [5, 6, 7, 6, 8]
+    net, tokens = tiny.model(vocab_size=20), [5, 6, 7, 6, 7]
     original, theirs = ReferenceModel(net), logits_of(net, tokens)[:-1].detach().softmax(1)
     with torch.no_grad():
         net.lm_head.weight.mul_(20)
     expected = (theirs * (theirs.log() - logits_of(net, tokens)[:-1].log_softmax(1))).sum()
     batch = batch_of_labels(net, Collator(0)([{"input_ids": tokens}]), trim=True)
-    assert_same_loss(net, loss_of(DittoConfig.preset("v0.1", learn_data=False), DATA, net, batch, original), expected)
+    config = DittoConfig.preset("v0.1", learn_data=False, calibration=3)
+    assert_same_loss(net, loss_of(config, DATA, net, batch, original), expected)
 
 
 @pytest.mark.parametrize("lifts", [False, True])

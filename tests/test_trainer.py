@@ -16,6 +16,7 @@ CONFIGS = {
     "default, no data": DittoConfig(answer_tokens=120, answers_per_round=8, learn_data=False),
     "v0.1": DittoConfig(**tiny.RECIPE),
     "overuse": DittoConfig(**tiny.RECIPE, overuse_aversion=2.0),
+    "calibration": DittoConfig(**tiny.RECIPE, calibration=2.0),
     "paper": DittoConfig.paper(),
     "alternating, no data": DittoConfig(**tiny.RECIPE, mix=0.5, combine=False, learn_data=False),
     "ul_token_seq": DittoConfig.preset("ul_token_seq", mined_tokens=12, mined_prefix=(4,)),
@@ -42,6 +43,15 @@ def test_under_sgd_the_datas_weight_is_a_factor_on_the_learning_rate(tmp_path, s
 
     ours = make(DittoConfig(mix=0, data_weight=3), learning_rate=0.01)
     assert_same(trained(ours), trained(make(None, kind=Trainer, learning_rate=0.03)))
+
+
+def test_calibration_adds_the_same_step_to_a_smoothed_loss_as_to_a_plain_one(tmp_path):
+    def step(weight, smoothing):
+        config = DittoConfig.preset("mle", calibration=weight)
+        return trained(tiny.trainer(tmp_path, config, net=tiny.model(), label_smoothing_factor=smoothing, max_steps=1))
+
+    assert_same(step(3, 0.1) - step(0, 0.1), added := step(3, 0) - step(0, 0))
+    assert added.abs().max() > 1e-4
 
 
 @pytest.mark.parametrize("name", CONFIGS)

@@ -13,6 +13,7 @@ from ditto.recipe.sources.stuck_marks import Escape
 from ditto.recipe.sources.task_answers import TaskAnswers
 from ditto.recipe.stream import RowSource, Stream
 from ditto.recipe.term import LossTerm
+from ditto.recipe.terms.calibration import RepeatCalibration
 from ditto.recipe.terms.cross_entropy import CopyCrossEntropy, CrossEntropy
 from ditto.recipe.terms.ditto import Ditto
 from ditto.recipe.terms.escape import Exit, Hold, Turn
@@ -30,7 +31,8 @@ _COPY_ROW_TOKENS = 128
 def build_recipe(config: DittoConfig) -> list[Stream]:
     """The streams whose losses are summed in an update, in the order in which they run."""
     with_the_data: Literal["all", "plain"] = "all" if config.combine else "plain"
-    recipe = [Stream([], [_data_term(config)], updates=with_the_data)]
+    calibration = _weighted(RepeatCalibration(config.calibration)) if config.learn_data else []
+    recipe = [Stream([], [_data_term(config), *calibration], updates=with_the_data)]
     if not config.penalises:
         return recipe
     if config.method == "ftpo":

@@ -75,6 +75,9 @@ class DittoConfig(Options):
     copy_weight: float = option(3.0, "Weight of the cross-entropy on their repeats.", low=0)
     copy_length: int = option(128, "The most tokens in a copy row.", low=8)
     copy_tasks: float = option(0.0, "The share of copy rows that are tasks in their training forms.", low=0, high=1)
+    calibration: float = option(
+        0.0, "With learn_data, weight of the loss on whether the data's next token repeats a bigram.", low=0
+    )
 
     anchor: float = option(1.5, "Weight of the KL from the reference model, on pseudo, mined and copy rows.", low=0)
     aversion: float = option(

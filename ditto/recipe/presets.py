@@ -16,6 +16,7 @@ _NO_PARTS: dict[str, Any] = {
     "relapse": 0.0,
     "anchor": 0.0,
     "regret": 0.0,
+    "calibration": 0.0,
 }
 # What a part is like once a preset, or a change to one, switches it on. The first eight are those of Xu et al.
 _SHAPE_OF_PARTS: dict[str, Any] = {

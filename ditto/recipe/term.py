@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor
 
-Read = Literal["repeat", "topk", "times_written", "times_followed", "exit", "earlier"]
+Read = Literal["repeat", "topk", "times_written", "times_followed", "exit", "earlier", "has_followed"]
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class TokenFacts:
         overuse: (n, k) the log of how many times more often the model writes each than the data does.
         earlier_ids: (n, m) the distinct earlier targets of the example, padded.
         is_earlier: (n, m) which of those are no padding.
+        has_followed: (n, m) which of them would repeat a bigram of the row.
     """
 
     target_ids: Tensor
@@ -49,6 +50,7 @@ class TokenFacts:
     overuse: Tensor
     earlier_ids: Tensor
     is_earlier: Tensor
+    has_followed: Tensor
 
     def mark(self, name: str) -> Tensor:
         """(n,): the rows' mark of that name, and 0 where a row has none."""

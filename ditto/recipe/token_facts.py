@@ -81,6 +81,7 @@ def token_facts(
     if reference and "topk" in reads:
         ref_topk_ids, ref_topk, included = _reference_topk(reference, batch, _included(marked, reads, repeat_ids, ends))
     earlier_ids, is_earlier = _earlier_targets(batch) if "earlier" in reads else (nothing, nothing.bool())
+    has_followed = _times_followed(batch, earlier_ids) > 0 if "has_followed" in reads else torch.zeros_like(is_earlier)
     return TokenFacts(
         target_ids=target_ids,
         repeat_ids=repeat_ids,
@@ -97,6 +98,7 @@ def token_facts(
         overuse=(usage or TokenUsage()).overuse(ref_topk_ids),
         earlier_ids=earlier_ids,
         is_earlier=is_earlier,
+        has_followed=is_earlier & has_followed,
     )
 
 

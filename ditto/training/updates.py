@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -226,15 +226,17 @@ class DittoUpdates(_Base):  # type: ignore[valid-type,misc]
     def _scaled_loss(self, model: nn.Module, inputs: dict[str, Any], work: _Work) -> Tensor:
         """The micro-batch's part of the stream's mean loss, as a scalar."""
         term, *other_terms = work.stream.terms
-        is_plain_mle = isinstance(term, CrossEntropy) and not other_terms
         # The engines average gradients over the ranks, and the count spans the ranks already.
         tokens_per_rank = max(work.total_tokens, 1) / ranks.world_size()
         if (
             isinstance(data := work.rows, Batch)
-            and is_plain_mle
+            and isinstance(term, CrossEntropy)
             and (self._has_own_data_loss() or self._is_small(data))
         ):
-            return self._own_data_loss(model, inputs, data) * (term.weight * int(data.scored.sum()) / tokens_per_rank)
+            own = self._own_data_loss(model, inputs, data) * (term.weight * int(data.scored.sum()) / tokens_per_rank)
+            if not other_terms:
+                return own
+            return own + self._stream_loss(model, replace(work.stream, terms=other_terms), data) / tokens_per_rank
         total = self._stream_loss(model, work.stream, work.rows or [Row([pad_id(model)] * 2, start=2)])
         return total * (1 / tokens_per_rank)
 
