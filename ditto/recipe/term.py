@@ -66,6 +66,11 @@ class TokenFacts:
         """(n, k): which of the top-k tokens is the penalised one."""
         return (self.ref_topk_ids == self.repeat_ids[:, None]) & self.is_repeat[:, None]
 
+    @property
+    def earlier_is_target(self) -> Tensor:
+        """(n, m): which of the earlier targets is the present one."""
+        return (self.earlier_ids == self.target_ids[:, None]) & self.is_earlier
+
 
 @dataclass(frozen=True)
 class TokenLogprobs(TokenFacts):

@@ -21,7 +21,7 @@ class RepeatCalibration(LossTerm):
     reads = ("earlier", "has_followed")
 
     def __call__(self, tokens: TokenLogprobs) -> Tensor:
-        repeats = (tokens.has_followed & (tokens.earlier_ids == tokens.target_ids[:, None])).any(1)
+        repeats = (tokens.has_followed & tokens.earlier_is_target).any(1)
         logprobs = tokens.earlier.masked_fill(~tokens.has_followed, -torch.inf)
         other_mass = (1 - logprobs[~repeats].exp().sum(1)).clamp(min=_SMALLEST_MASS)
         return -torch.cat([logprobs[repeats].logsumexp(1), other_mass.log()])

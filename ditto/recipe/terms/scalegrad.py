@@ -19,7 +19,7 @@ class ScaleGrad(LossTerm):
     statistic_keys = ("mle_loss",)
 
     def __call__(self, tokens: TokenLogprobs) -> Tensor:
-        is_novel = ~(tokens.is_earlier & (tokens.earlier_ids == tokens.target_ids[:, None])).any(1)
+        is_novel = ~tokens.earlier_is_target.any(1)
         earlier_mass = (tokens.earlier.exp() * tokens.is_earlier).sum(1)
         total_mass = self.gamma + (1 - self.gamma) * earlier_mass
         return total_mass.log() - tokens.target - math.log(self.gamma) * is_novel

@@ -20,7 +20,7 @@ class TokenUnlikelihood(LossTerm):
     statistic_keys = ("mle_loss",)
 
     def __call__(self, tokens: TokenLogprobs) -> Tensor:
-        is_negative = tokens.is_earlier & (tokens.earlier_ids != tokens.target_ids[:, None])
+        is_negative = tokens.is_earlier & ~tokens.earlier_is_target
         return self.alpha * (_unlikelihood(tokens.earlier) * is_negative).sum(1) - tokens.target
 
     def statistics(self, tokens: TokenLogprobs) -> dict[str, tuple[Tensor, Tensor | int]]:
