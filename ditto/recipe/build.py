@@ -46,7 +46,7 @@ def build_recipe(config: DittoConfig) -> list[Stream]:
         terms = [CopyCrossEntropy(config.copy_weight), *_weighted(KL(config.anchor))]
         # Copy rows go with the data, unless no update has any.
         updates = "all" if config.mix == 1 else with_the_data
-        copy_rows = RightRepeats(config.copy_share, config.copy_length, config.copy_tasks)
+        copy_rows = RightRepeats(config.copy_share, config.copy_length, config.copy_tasks, config.whole_tasks)
         recipe.append(Stream([copy_rows], terms, updates=updates))
     return [*recipe, _penalty_stream(config)]
 

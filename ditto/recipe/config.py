@@ -75,6 +75,7 @@ class DittoConfig(Options):
     copy_weight: float = option(3.0, "Weight of the cross-entropy on their repeats.", low=0)
     copy_length: int = option(128, "The most tokens in a copy row.", low=8)
     copy_tasks: float = option(0.0, "The share of copy rows that are tasks in their training forms.", low=0, high=1)
+    whole_tasks: bool = option(False, "Learn every token of those tasks' answers, and not only their repeats.")
     calibration: float = option(
         0.0, "With learn_data, weight of the loss on whether the data's next token repeats a bigram.", low=0
     )

@@ -39,6 +39,7 @@ _SHAPE_OF_PARTS: dict[str, Any] = {
     "copy_weight": 3.0,
     "copy_length": 128,
     "copy_tasks": 0.0,
+    "whole_tasks": False,
     "aversion": 4.5,
     "aversion_tokens": None,
     "end_aversion": 0.0,

@@ -33,12 +33,14 @@ _FALLBACK_SENTENCES = (
 class RightRepeats:
     """`share` rows for each example, of at most `length` tokens, made up from the latest examples' sentences.
 
-    The share `as_tasks` of them are tasks in their training forms, which copy from a prompt and may be longer.
+    The share `as_tasks` of them are tasks in their training forms, which copy from a prompt and may be longer. With
+    `whole_tasks`, all of their answers counts as copied.
     """
 
     share: float
     length: int
     as_tasks: float = 0.0
+    whole_tasks: bool = False
 
     def rows(self, update: Update) -> list[list[Row]]:
         # A summariser's right repeats are those of its article, and its own data is full of them.
@@ -48,7 +50,7 @@ class RightRepeats:
     def _row(self, update: Update, index: int) -> Row:
         rng, examples = rng_for(update.seed, update.step, "copy", index), update.memory.examples
         if self.as_tasks and rng.random() < self.as_tasks:
-            row = _task_row(update.vocabulary, rng)
+            row = _task_row(update.vocabulary, self.whole_tasks, rng)
         else:
             chosen = rng.sample(examples, min(_SENTENCE_SOURCES, len(examples)))
             sentences = [found.text for each in chosen for found in SplitExample(each, update.vocabulary).sentences]
@@ -57,10 +59,12 @@ class RightRepeats:
         return Row(row.tokens[:limit], min(row.start, limit), copied=row.copied[:limit])
 
 
-def _task_row(vocabulary: Vocabulary, rng: Random) -> Row:
+def _task_row(vocabulary: Vocabulary, is_whole: bool, rng: Random) -> Row:
     tasks = make_tasks("train", _TASKS_DRAWN_FROM, rng.getrandbits(64), bool(vocabulary.tokenizer.chat_template))
     row = right_answer(rng.choice(tasks), vocabulary)
-    return Row(row.tokens, row.start, copied=completes_earlier_ngram(row.tokens, 3))
+    # The token that moves on to the next item completes no earlier trigram, and it is where a cured model goes wrong.
+    copied = [True] * len(row.tokens) if is_whole else completes_earlier_ngram(row.tokens, 3)
+    return Row(row.tokens, row.start, copied=copied)
 
 
 def copy_row(sentences: Sequence[str], vocabulary: Vocabulary, length: int, rng: Random) -> Row:
