@@ -164,25 +164,24 @@ def test_in_a_lapse_the_repeats_are_written_in_spite_of_the_steering():
     assert all(written == penalised for written, penalised in marks)
 
 
-@pytest.mark.parametrize("share", [0, 1])
-def test_copy_rows_that_are_tasks_learn_what_the_answer_copies_from_the_prompt(share):
-    (source,) = build_recipe(DittoConfig.preset("prose", copy_tasks=share))[1].sources
+def prose_copy_rows(**settings):
+    (source,) = build_recipe(DittoConfig.preset("prose", **settings))[1].sources
     net, memory = tiny.model(max_position_embeddings=4096), Memory([Example.plain(PLAIN.encode(tiny.prose(0)))])
     (rows,) = source.rows(Update(net, PLAIN, {2}, seed=0, step=0, micro_batches=[[]], size=6, memory=memory))
+    return rows
+
+
+@pytest.mark.parametrize("share", [0, 1])
+def test_copy_rows_that_are_tasks_learn_what_the_answer_copies_from_the_prompt(share):
+    rows = prose_copy_rows(copy_tasks=share)
     assert [row.start > 10 for row in rows] == [bool(share)] * 6
     assert all(any(row.copied[row.start :]) for row in rows)
 
 
 @pytest.mark.parametrize("whole", [False, True])
 def test_whole_tasks_learn_every_token_of_an_answer_and_change_no_other_copy_row(whole):
-    def copy_rows(**settings):
-        (source,) = build_recipe(DittoConfig.preset("prose", **settings))[1].sources
-        memory = Memory([Example.plain(PLAIN.encode(tiny.prose(0)))])
-        return source.rows(Update(net, PLAIN, {2}, seed=0, step=0, micro_batches=[[]], size=6, memory=memory))[0]
-
-    net = tiny.model(max_position_embeddings=4096)
-    assert all(all(row.copied[row.start :]) for row in copy_rows(copy_tasks=1, whole_tasks=whole)) == whole
-    assert copy_rows(copy_tasks=0, whole_tasks=whole) == copy_rows(copy_tasks=0, whole_tasks=not whole)
+    assert all(all(row.copied[row.start :]) for row in prose_copy_rows(copy_tasks=1, whole_tasks=whole)) == whole
+    assert prose_copy_rows(copy_tasks=0, whole_tasks=whole) == prose_copy_rows(copy_tasks=0, whole_tasks=not whole)
 
 
 def test_ul_seq_penalises_each_token_inside_a_repeated_4_gram():
